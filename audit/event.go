@@ -1,0 +1,166 @@
+// Package audit writes, reads and verifies the log of what runs did.
+//
+// The log is JSON Lines. Each line carries its own checksum and that of the
+// line before, so that an edit, a gap or a reordering shows.
+package audit
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"enforce/internal/text"
+)
+
+// Version is the format that this package writes.
+const Version = 1
+
+// Op is what an event is about. A refused operation has the name that the policy gives it.
+type Op string
+
+// The events that are not operations of the command.
+const (
+	Start Op = "start"
+	Exit  Op = "exit"
+	Limit Op = "limit"
+	Admin Op = "admin"
+	Lost  Op = "lost"
+)
+
+// Ops lists every Op of the format.
+var Ops = []Op{
+	Start, Exit, Limit, "read", "write", "create", "delete", "rename", "truncate", "link", "metadata", "exec",
+	"connect", "listen", "dns", "http", "signal", "syscall", "check", "approval", Admin, Lost,
+}
+
+// Decision is what became of an operation.
+type Decision string
+
+// The decisions.
+const (
+	Allow  Decision = "allow"
+	Deny   Decision = "deny"
+	DryRun Decision = "dry-run"
+)
+
+// Event is one line of the log. A [Writer] sets Version, Seq, Time, Host, Prev and Sum.
+type Event struct {
+	Version  int       `json:"v"`
+	Seq      uint64    `json:"seq"`
+	Time     time.Time `json:"time"`
+	Host     string    `json:"host"`
+	Run      string    `json:"run"`
+	Agent    string    `json:"agent"`
+	UID      int       `json:"uid"`
+	PID      int       `json:"pid"`
+	Exe      string    `json:"exe"`
+	Op       Op        `json:"op"`
+	Target   string    `json:"target"`
+	Decision Decision  `json:"decision"`
+	Rule     string    `json:"rule"`
+	Hint     string    `json:"hint"`
+	Guard    string    `json:"guard"`
+	Count    int       `json:"count,omitempty"`
+	Argv     []string  `json:"argv,omitempty"`
+	Status   string    `json:"status,omitempty"`
+	ExitCode *int      `json:"exit_code,omitempty"`
+	Detail   string    `json:"detail,omitempty"`
+	Prev     string    `json:"prev"`
+	Sum      string    `json:"sum,omitempty"`
+}
+
+// String is the event on one line, for people. It may hold control characters.
+func (e Event) String() string {
+	line := fmt.Sprintf("%s %s %s %-5s %-8s %s", e.Time.Local().Format(time.DateTime), e.Run, e.Agent, e.Decision, e.Op, e.Target)
+	switch {
+	case e.Op == Start:
+		words := make([]string, len(e.Argv))
+		for i, word := range e.Argv {
+			words[i] = text.Shell(word)
+		}
+		return line + ": " + strings.Join(words, " ")
+	case e.ExitCode != nil:
+		return fmt.Sprintf("%s: %s, code %d", line, e.Status, *e.ExitCode)
+	case e.Count > 0:
+		line += fmt.Sprintf(", %d more times", e.Count)
+	}
+	return fmt.Sprintf("%s by %s[%d] (%s)", line, e.Exe, e.PID, e.Rule)
+}
+
+const (
+	// maxLine bounds what readers hold. Writers stay below it by cutting long texts.
+	maxLine  = 1 << 20
+	maxField = 16 << 10
+	maxArgv  = 64 << 10
+
+	linePrefix = `{"v":1,"seq":`
+	sumPrefix  = `,"sum":"`
+	sumSuffix  = `"}`
+)
+
+// encode returns the event's line, with its checksum and line end.
+func (e Event) encode() (line []byte, sum string, err error) {
+	for _, field := range []*string{&e.Agent, &e.Exe, &e.Target, &e.Rule, &e.Hint, &e.Detail} {
+		*field = cut(*field, maxField)
+	}
+	e.Argv, e.Sum = cutArguments(e.Argv), ""
+	body, err := json.Marshal(e)
+	if err != nil {
+		return nil, "", err
+	}
+	body = body[:len(body)-1]
+	sum = checksum(body)
+	return append(body, sumPrefix+sum+sumSuffix+"\n"...), sum, nil
+}
+
+func cut(s string, limit int) string {
+	if len(s) > limit {
+		s = s[:limit] + "…"
+	}
+	return text.Valid(s)
+}
+
+func cutArguments(argv []string) []string {
+	argv = slices.Clone(argv)
+	room := maxArgv
+	for i, argument := range argv {
+		if room <= 0 {
+			return append(argv[:i], fmt.Sprintf("… and %d more", len(argv)-i))
+		}
+		argv[i] = cut(argument, room)
+		room -= len(argument) + 1
+	}
+	return argv
+}
+
+func checksum(body []byte) string {
+	sum := sha256.Sum256(body)
+	return hex.EncodeToString(sum[:])
+}
+
+var errNotEvent = errors.New("not an audit event")
+
+func decode(line []byte) (Event, error) {
+	var e Event
+	if err := json.Unmarshal(line, &e); err != nil || e.Version < 1 || e.Sum == "" {
+		return Event{}, errNotEvent
+	}
+	return e, nil
+}
+
+// intact reports whether a line still has the checksum that it was written with.
+func intact(line []byte, sum string) bool {
+	body, ok := bytes.CutSuffix(line, []byte(sumPrefix+sum+sumSuffix))
+	return ok && checksum(body) == sum
+}
+
+// trim removes what an editor adds around a line.
+func trim(line []byte) []byte {
+	return bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff")))
+}

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"encoding"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"enforce/policy"
+	"enforce/sandbox"
+)
+
+// boundaryFlags are the flags that describe a run, for each command that takes one.
+type boundaryFlags struct {
+	spec   sandbox.Spec
+	policy policy.Policy
+	files  []string
+}
+
+// setter is a flag's value, which goes straight to where it belongs.
+type setter func(string) error
+
+func (s setter) Set(value string) error { return s(value) }
+func (setter) String() string           { return "" }
+
+func flag(category, name, usage string, set setter) cli.Flag {
+	return &cli.GenericFlag{Category: category, Name: name, Usage: usage, Value: set}
+}
+
+func parsed(value encoding.TextUnmarshaler) setter {
+	return func(text string) error { return value.UnmarshalText([]byte(text)) }
+}
+
+func plain[T ~string](value *T) setter {
+	return func(text string) error {
+		*value = T(text)
+		return nil
+	}
+}
+
+func appended[T any, P interface {
+	*T
+	encoding.TextUnmarshaler
+}](list *[]T) setter {
+	return func(text string) error {
+		*list = append(*list, *new(T))
+		return parsed(P(&(*list)[len(*list)-1]))(text)
+	}
+}
+
+func (b *boundaryFlags) list() []cli.Flag {
+	const files, network, limits, general = "Files", "Network", "Limits", "General"
+	p := &b.policy
+	return []cli.Flag{
+		flag(general, "mode", "`MODE` is read-only, workspace-write (default) or danger-full-access", parsed(&p.Mode)),
+		flag(general, "workspace", "the `DIR` that the run may change (default: the current one)", plain(&b.spec.Workspace)),
+		flag(general, "policy", "add the rules of a TOML `FILE`", b.addFile),
+		flag(general, "env", "pass on or set a variable, secret or not: `NAME[=VALUE]`", b.addVariable),
+		flag(general, "user", "as root, run as `USER[:GROUP]`", plain(&b.spec.User)),
+		flag(general, "guard", "`GUARD` is auto (default) or broker", plain(&b.spec.Guard)),
+		flag(general, "audit", "append events to `FILE` (default: ~/.local/state/enforce/audit.jsonl)", plain(&b.spec.Audit)),
+
+		flag(files, "read-scope", "`SCOPE` is all (default) or system: only system folders, the workspace and --read", parsed(&p.Files.ReadScope)),
+		flag(files, "read", "allow reading a `PATH` or glob", appended(&p.Files.Read)),
+		flag(files, "write", "allow changing a `PATH` or glob", appended(&p.Files.Write)),
+		flag(files, "protect", "never change a `PATH` or glob", appended(&p.Files.Protect)),
+		flag(files, "deny", "neither read nor change a `PATH` or glob", appended(&p.Files.Deny)),
+		flag(files, "git", "`LEVEL` is read (default), commit or write", parsed(&p.Files.Git)),
+
+		flag(network, "net", "allow a `TARGET`: localhost:PORT, ADDRESS[/BITS][:PORT] or '*'", appended(&p.Network.Allow)),
+		flag(network, "unix", "allow the unix socket at `PATH`", appended(&p.Network.Unix)),
+
+		flag(limits, "cpu", "processor `TIME` of all processes, such as 2s", parsed(&p.Limits.CPU)),
+		flag(limits, "wall", "elapsed `TIME`, such as 10m", parsed(&p.Limits.Wall)),
+		flag(limits, "memory", "`SIZE` of memory in use, such as 256M", parsed(&p.Limits.Memory)),
+		flag(limits, "pids", "`NUMBER` of processes and threads", parsed(&p.Limits.Pids)),
+		flag(limits, "output", "`SIZE` of both output streams together", parsed(&p.Limits.Output)),
+	}
+}
+
+func (b *boundaryFlags) addFile(name string) error {
+	b.files = append(b.files, name)
+	return nil
+}
+
+func (b *boundaryFlags) addVariable(setting string) error {
+	var env policy.Env
+	if name, value, ok := strings.Cut(setting, "="); ok {
+		env.Set = map[string]string{name: value}
+	} else {
+		env.Pass = []string{name}
+	}
+	b.policy = b.policy.Merge(policy.Policy{Env: env})
+	return nil
+}
+
+// load returns the Spec, with the flags laid over the policy files. Its Private lists those files.
+func (b *boundaryFlags) load() (sandbox.Spec, error) {
+	spec := b.spec
+	fromFiles, found, err := sandbox.LoadPolicy(b.files...)
+	spec.Policy, spec.Private = fromFiles.Merge(b.policy), found
+	return spec, err
+}

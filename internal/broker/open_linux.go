@@ -1,0 +1,296 @@
+package broker
+
+import (
+	"bytes"
+	"errors"
+	"path"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"enforce/internal/origin"
+	"enforce/internal/thread"
+	"enforce/policy"
+)
+
+const (
+	// ownFlags keep a file that we open from becoming our terminal or reaching our children.
+	ownFlags      = unix.O_CLOEXEC | unix.O_NOCTTY
+	temporaryFile = unix.O_TMPFILE &^ unix.O_DIRECTORY
+	// createAttempts bounds the retries when somebody else keeps making the same name first.
+	createAttempts = 16
+
+	ttyMajor, ttyMinor, ptmxMinor = 5, 0, 2
+	memoryMajor, ptsMajor         = 1, 136
+)
+
+func (c *call) open(at int, address uint64, flags int, mode uint32) error {
+	name, err := c.text(address)
+	if err != nil {
+		return err
+	}
+	op := policy.Read
+	if flags&(unix.O_ACCMODE|unix.O_TRUNC|temporaryFile) != 0 {
+		op = policy.Write
+	}
+	if name == WhyPath && op == policy.Read {
+		return c.openWhy(flags)
+	}
+	if op == policy.Read && flags&unix.O_CREAT == 0 && c.kernelMayRead(at, name) {
+		return errProceed
+	}
+	exclusive := flags&(unix.O_CREAT|unix.O_EXCL) == unix.O_CREAT|unix.O_EXCL
+	last := follow
+	if exclusive || flags&unix.O_NOFOLLOW != 0 {
+		last = noFollow
+	}
+	for range createAttempts {
+		var n *node
+		if n, err = c.resolve(op, at, name, last); err != nil {
+			return err
+		}
+		switch {
+		case flags&unix.O_CREAT != 0 && strings.HasSuffix(n.name, "/"):
+			return unix.EISDIR
+		case n.exists() && exclusive:
+			return unix.EEXIST
+		case n.exists():
+			return c.openExisting(op, n, flags, mode)
+		case flags&unix.O_CREAT == 0:
+			return unix.ENOENT
+		}
+		// With O_EXCL, what gets opened is new, and cannot be a file or a link that arrived after the decision.
+		if err = c.create(n, n.name, flags|unix.O_EXCL, mode); exclusive || !errors.Is(err, unix.EEXIST) {
+			break
+		}
+	}
+	return err
+}
+
+// kernelMayRead is the short way for plain reads. It needs no care against
+// races: whatever the path names by then, Landlock allows only what the policy does.
+func (c *call) kernelMayRead(at int, name string) bool {
+	if !c.Ruleset.Exact() {
+		return false
+	}
+	if !path.IsAbs(name) {
+		folder, err := c.readlink(unix.AT_FDCWD, c.descriptorPath(at))
+		if err != nil || !path.IsAbs(folder) {
+			return false
+		}
+		name = folder + "/" + name
+	}
+	fd, err := unix.Openat2(unix.AT_FDCWD, name, &unix.OpenHow{Flags: pinFlags, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return errors.Is(err, unix.ENOENT)
+	}
+	var stat unix.Stat_t
+	err = unix.Fstat(fd, &stat)
+	closeAll(fd)
+	name = path.Clean(name)
+	return err == nil && c.Ruleset.Covers(name) &&
+		c.Rules.Decide(policy.Request{Op: policy.Read, Path: name, Kind: origin.KindOf(stat.Mode)}, facts{c, nil}).Allowed
+}
+
+func (c *call) create(n *node, name string, flags int, mode uint32) error {
+	d, err := c.judge(policy.Create, n, policy.File)
+	if err != nil {
+		return err
+	}
+	var fd int
+	err = c.withUmask(func() (err error) {
+		fd, err = c.keep(unix.Openat(n.folder, name, flags|ownFlags, c.safeMode(mode)))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if flags&temporaryFile == 0 {
+		c.remember(d, n)
+	}
+	return c.give(fd, flags)
+}
+
+func (c *call) openExisting(op policy.Op, n *node, flags int, mode uint32) error {
+	kind := n.kind()
+	switch {
+	case flags&unix.O_DIRECTORY != 0 && kind != policy.Folder:
+		return unix.ENOTDIR
+	case kind == policy.Symlink:
+		return unix.ELOOP
+	case flags&temporaryFile != 0:
+		return c.create(&node{folder: n.fd, fd: -1, path: path.Join(n.path, "#unnamed")}, ".", flags, mode)
+	case kind == policy.Folder && (op == policy.Write || flags&unix.O_CREAT != 0):
+		return unix.EISDIR
+	}
+	d := c.decide(op, n, kind)
+	held := -1
+	if !d.Allowed {
+		if held = c.heldDescriptor(n, flags); held < 0 {
+			return c.deny(op, n.path, d, unix.EACCES)
+		}
+	}
+	if !c.waiting() {
+		return unix.ESRCH
+	}
+	if d.Allowed && op == policy.Read && c.Ruleset.Exact() && c.Ruleset.Covers(n.path) && flags&unix.O_CREAT == 0 {
+		return errProceed
+	}
+	fd, err := c.reopen(n, flags&^(unix.O_CREAT|unix.O_NOFOLLOW)|ownFlags)
+	// With --user, /dev/stdout may lead to a pipe or terminal that only the supervisor's user can open.
+	if errors.Is(err, unix.EACCES) && kind != policy.File {
+		if held = c.heldDescriptor(n, flags); held >= 0 {
+			fd, err = held, nil
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return c.give(fd, flags)
+}
+
+// heldDescriptor serves /dev/stdout and its kin, wherever they lead. It returns
+// the caller's descriptor for the file if that has the access already, or -1.
+func (c *call) heldDescriptor(n *node, flags int) int {
+	if n.descriptor < 0 || n.kind() == policy.Folder {
+		return -1
+	}
+	fd, err := c.borrow(n.descriptor)
+	if err != nil {
+		return -1
+	}
+	var stat unix.Stat_t
+	held, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
+	if err != nil || held&unix.O_PATH != 0 || unix.Fstat(fd, &stat) != nil || stat.Dev != n.id().Device || stat.Ino != n.stat.Ino {
+		return -1
+	}
+	held &= unix.O_ACCMODE
+	if held != unix.O_RDWR && held != flags&unix.O_ACCMODE || held == unix.O_RDONLY && flags&unix.O_TRUNC != 0 {
+		return -1
+	}
+	return fd
+}
+
+// reopen opens the pinned file itself.
+func (c *call) reopen(n *node, flags int) (fd int, err error) {
+	open := func() error {
+		fd, err = c.keep(unix.Openat(c.ownFiles, strconv.Itoa(n.fd), flags, 0))
+		return err
+	}
+	device, major, minor := n.kind() == policy.CharDevice, n.stat.Rdev_major, n.stat.Rdev_minor
+	switch {
+	case device && major == ttyMajor && minor == ttyMinor:
+		return c.openOwnTerminal(flags)
+	case device && major == ttyMajor && minor == ptmxMinor:
+		if open() == nil {
+			err = c.claimTerminal(fd)
+		}
+	case flags&unix.O_NONBLOCK == 0 && (n.kind() == policy.Special || device && major != memoryMajor):
+		err = c.interruptibly(n.fd, open)
+	default:
+		err = open()
+	}
+	return fd, err
+}
+
+// openOwnTerminal opens what /dev/tty means for the caller, who may have started a session of its own.
+func (c *call) openOwnTerminal(flags int) (int, error) {
+	theirs, err := c.pid().Stat()
+	if err != nil {
+		return -1, err
+	}
+	ours, err := c.warden.Stat()
+	switch {
+	case err != nil:
+		return -1, err
+	case theirs.Terminal != 0 && theirs.Terminal == ours.Terminal:
+		return c.keep(unix.Open("/dev/tty", flags, 0))
+	case unix.Major(theirs.Terminal) == ptsMajor:
+		return c.keep(unix.Open(terminalPath(unix.Minor(theirs.Terminal)), flags, 0))
+	}
+	return -1, unix.ENXIO
+}
+
+func terminalPath(number uint32) string { return "/dev/pts/" + strconv.Itoa(int(number)) }
+
+// claimTerminal makes the other end of a new pseudo-terminal the run's own.
+func (c *call) claimTerminal(master int) error {
+	number, err := unix.IoctlGetUint32(master, unix.TIOCGPTN)
+	if err != nil {
+		return err
+	}
+	return c.owned.add(ownedKey{kind: terminal, name: terminalPath(number)}, master)
+}
+
+// openTerminalPeer performs TIOCGPTPEER, which Landlock would refuse.
+func (c *call) openTerminalPeer() error {
+	master, err := c.borrow(c.int(0))
+	if err != nil {
+		return err
+	}
+	peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, uintptr(c.int(2)|ownFlags))
+	if _, err = c.keep(int(peer), failure(errno)); err != nil {
+		return err
+	}
+	return c.give(int(peer), c.int(2))
+}
+
+func (c *call) openWhy(flags int) error {
+	var report string
+	thread.Ordinary(func() { report = c.Observer.Why() })
+	fd, err := c.keep(unix.MemfdCreate("why", unix.MFD_CLOEXEC))
+	if err == nil {
+		_, err = unix.Pwrite(fd, []byte(report), 0)
+	}
+	if err != nil {
+		return err
+	}
+	return c.give(fd, flags)
+}
+
+// exec can only be judged, never performed. Landlock holds it; this explains a refusal.
+func (c *call) exec(at int, address uint64, flags int) error {
+	n, err := c.resolveExisting(policy.Exec, at, address, flags&(unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH))
+	if err == nil {
+		err = c.judgeProgram(n)
+	}
+	if err != nil {
+		return err
+	}
+	if c.Rules.Policy().Files.ReadScope == policy.ReadSystem {
+		if interpreter, err := c.resolve(policy.Exec, unix.AT_FDCWD, c.interpreter(n), follow); err == nil && interpreter.exists() {
+			if err = c.judgeProgram(interpreter); err != nil {
+				return err
+			}
+		}
+	}
+	return errProceed
+}
+
+func (c *call) judgeProgram(n *node) error {
+	if _, err := c.judge(policy.Exec, n, n.kind()); err != nil {
+		return err
+	}
+	if n.path != "" && n.kind() == policy.File && n.stat.Mode&0o111 != 0 && !c.Ruleset.Covers(n.path) {
+		return c.deny(policy.Exec, n.path, policy.Decision{
+			Rule:   "broker: the kernel's rules for this run do not reach the program",
+			Advice: "copy it into the workspace or $TMPDIR, or start the run again",
+		}, unix.EACCES)
+	}
+	return nil
+}
+
+// interpreter returns the program on a script's #! line, or "".
+func (c *call) interpreter(n *node) string {
+	fd, err := c.keep(unix.Openat(c.ownFiles, strconv.Itoa(n.fd), unix.O_RDONLY|unix.O_NONBLOCK|ownFlags, 0))
+	if err != nil {
+		return ""
+	}
+	length, _ := unix.Pread(fd, c.buffer[:256], 0)
+	line, isScript := bytes.CutPrefix(c.buffer[:max(length, 0)], []byte("#!"))
+	if words := bytes.Fields(line); isScript && len(words) > 0 {
+		return string(words[0])
+	}
+	return ""
+}

@@ -1,0 +1,75 @@
+package broker
+
+import (
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"enforce/internal/proc"
+)
+
+const (
+	watchInterval = 10 * time.Millisecond
+	// restartCall is the kernel's ERESTARTSYS: once the handler has run, the call starts over or fails with EINTR.
+	restartCall unix.Errno = 512
+)
+
+// interruptibly runs an operation on fd that may block for as long as a peer
+// likes. The caller cannot take a signal while it waits for us, so we watch for
+// one, and then spoil fd and wake the operation, which restarts and fails.
+func (c *call) interruptibly(fd int, operation func() error) error {
+	done, verdict := make(chan struct{}), make(chan error)
+	go func() {
+		ticks := time.NewTicker(watchInterval)
+		defer ticks.Stop()
+		var reason, before error
+		for {
+			select {
+			case <-done:
+				verdict <- reason
+				return
+			case <-ticks.C:
+			}
+			// Seen twice, a signal is not just on its way to another thread.
+			if now := c.interruption(); reason == nil && before != nil && now != nil {
+				reason = now
+				_ = unix.Dup3(c.dead, fd, unix.O_CLOEXEC)
+			} else {
+				before = now
+			}
+			if reason != nil {
+				wake(c.tid)
+			}
+		}
+	}()
+	err := operation()
+	for errors.Is(err, unix.EINTR) {
+		err = operation()
+	}
+	close(done)
+	if reason := <-verdict; err != nil && reason != nil {
+		return reason
+	}
+	return err
+}
+
+// interruption returns the error that ends the caller's wait, or nil if it should go on.
+func (c *call) interruption() error {
+	status, err := c.pid().Status()
+	if err != nil || !c.waiting() {
+		return unix.ESRCH
+	}
+	process := proc.PID(status.Number("Tgid", 10))
+	deliverable := ^status.Number("SigBlk", 16)
+	switch shared := status.Number("ShdPnd", 16)&deliverable != 0; {
+	case status.Number("SigPnd", 16)&deliverable != 0 || shared && process == c.pid():
+		return restartCall
+	case shared:
+		return unix.EINTR // the kernel may have picked another thread, and would not translate restartCall
+	}
+	if leader, _ := process.Stat(); leader.Stopped {
+		return restartCall // the rest of the process has stopped, and waits for this thread
+	}
+	return nil
+}

@@ -1,0 +1,69 @@
+package origin
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// ledger lists what a workspace's runs made in shared folders. Each entry is a
+// symlink whose text is the record, so concurrent runs need no lock.
+//
+// Its errors are dropped: without an entry, later runs are refused the file.
+type ledger struct {
+	folder string
+	swept  bool
+}
+
+// sweepSize bounds the stale entries that one run clears.
+const sweepSize = 64
+
+func (l *ledger) entry(path string) string {
+	return filepath.Join(l.folder, fmt.Sprintf("%x", sha256.Sum224([]byte(path))))
+}
+
+func record(path string, id ID) string {
+	return fmt.Sprintf("1 %d %d %d %s", id.Device, id.Inode, id.Born, path)
+}
+
+func (l *ledger) has(path string, id ID) bool {
+	text, err := os.Readlink(l.entry(path))
+	return err == nil && text == record(path, id)
+}
+
+func (l *ledger) add(path string, id ID) {
+	if id.Born == 0 {
+		return // a later file could not be told from this one
+	}
+	if !l.swept {
+		l.swept = true
+		_ = os.MkdirAll(l.folder, 0o700)
+		l.sweep()
+	}
+	l.remove(path)
+	_ = os.Symlink(record(path, id), l.entry(path))
+}
+
+func (l *ledger) remove(path string) { _ = unix.Unlink(l.entry(path)) }
+
+// sweep clears entries whose files were removed from outside, as a reboot does.
+func (l *ledger) sweep() {
+	folder, err := os.Open(l.folder)
+	if err != nil {
+		return
+	}
+	defer folder.Close()
+	names, _ := folder.Readdirnames(sweepSize)
+	for _, name := range names {
+		text, _ := os.Readlink(filepath.Join(l.folder, name))
+		if start := strings.IndexByte(text, '/'); start >= 0 {
+			if _, err := os.Lstat(text[start:]); os.IsNotExist(err) {
+				l.remove(text[start:])
+			}
+		}
+	}
+}

@@ -1,0 +1,57 @@
+package origin
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"enforce/policy"
+)
+
+// packedRefs caches a repository's packed-refs, which the owner may rewrite during a run.
+type packedRefs struct {
+	path string
+
+	mu   sync.Mutex
+	seen fs.FileInfo
+	refs []string // sorted
+}
+
+// Packed implements [policy.Facts]. A file that cannot be read holds every ref.
+func (p *packedRefs) Packed(ref string, kind policy.Kind) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.refresh(); err != nil {
+		return !errors.Is(err, fs.ErrNotExist)
+	}
+	for name := ref; name != "."; name = path.Dir(name) {
+		if _, found := slices.BinarySearch(p.refs, name); found {
+			return true
+		}
+	}
+	next, _ := slices.BinarySearch(p.refs, ref+"/")
+	return kind != policy.Folder && next < len(p.refs) && strings.HasPrefix(p.refs[next], ref+"/")
+}
+
+func (p *packedRefs) refresh() error {
+	info, err := os.Stat(p.path)
+	if err != nil || os.SameFile(info, p.seen) && info.ModTime().Equal(p.seen.ModTime()) && info.Size() == p.seen.Size() {
+		return err
+	}
+	data, err := os.ReadFile(p.path)
+	if err != nil {
+		return err
+	}
+	p.seen, p.refs = info, nil
+	for line := range strings.Lines(string(data)) {
+		if _, ref, _ := strings.Cut(strings.TrimSpace(line), " "); strings.HasPrefix(ref, "refs/") {
+			p.refs = append(p.refs, ref)
+		}
+	}
+	slices.Sort(p.refs)
+	return nil
+}

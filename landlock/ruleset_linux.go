@@ -1,0 +1,93 @@
+package landlock
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
+	"golang.org/x/sys/unix"
+)
+
+// Ruleset is a plan that has been loaded into the kernel.
+type Ruleset struct {
+	// FD is what the command passes to landlock_restrict_self.
+	FD  int
+	ABI ABI
+
+	exact   bool
+	granted map[string]inode
+}
+
+type inode struct{ device, number uint64 }
+
+// Load builds the ruleset. Close it once the command has started; its methods keep working.
+func (p Plan) Load(abi ABI) (*Ruleset, error) {
+	handled := abi.handled()
+	fd, err := ll.LandlockCreateRuleset(&handled, 0)
+	if err != nil {
+		return nil, fmt.Errorf("creating a Landlock ruleset: %w", err)
+	}
+	r := &Ruleset{FD: fd, ABI: abi, exact: p.Exact, granted: make(map[string]inode, len(p.Grants))}
+	for _, file := range p.Grants {
+		if err := r.grant(file, ll.AccessFSReadFile|ll.AccessFSExecute); err != nil {
+			return nil, errors.Join(fmt.Errorf("granting %s in Landlock: %w", file, err), r.Close())
+		}
+	}
+	return r, nil
+}
+
+func (r *Ruleset) grant(file string, access uint64) error {
+	fd, err := unix.Openat2(unix.AT_FDCWD, file, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return nil //nolint:nilerr // it is gone or closed to us, and a missing grant gives nothing away
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	if err = unix.Fstat(fd, &stat); err != nil {
+		return err
+	}
+	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+		access |= ll.AccessFSReadDir
+	}
+	r.granted[file] = inode{stat.Dev, stat.Ino}
+	return ll.LandlockAddPathBeneathRule(r.FD, &ll.PathBeneathAttr{AllowedAccess: access, ParentFd: fd}, 0)
+}
+
+// Close releases the descriptor.
+func (r *Ruleset) Close() error { return unix.Close(r.FD) }
+
+// Exact reports whether everything that the kernel lets the command read is allowed by the policy.
+func (r *Ruleset) Exact() bool { return r.exact }
+
+// Covers reports whether the kernel lets the command read and execute the resolved path.
+func (r *Ruleset) Covers(file string) bool {
+	for end := len(file); end >= 0 && file != ""; end = strings.LastIndexByte(file[:end], '/') {
+		root := file[:max(end, 1)]
+		if granted, ok := r.granted[root]; ok {
+			// A grant stays with the inode, which the path may no longer name.
+			var stat unix.Stat_t
+			if unix.Lstat(root, &stat) == nil && granted == (inode{stat.Dev, stat.Ino}) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// ConfineBind leaves the calling thread able to make sockets beneath the open
+// folder only. The thread must be locked, and must end afterwards.
+func ConfineBind(folder int) error {
+	fd, err := ll.LandlockCreateRuleset(&ll.RulesetAttr{HandledAccessFS: ll.AccessFSMakeSock}, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	if err = ll.LandlockAddPathBeneathRule(fd, &ll.PathBeneathAttr{AllowedAccess: ll.AccessFSMakeSock, ParentFd: folder}, 0); err != nil {
+		return err
+	}
+	if err = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	return ll.LandlockRestrictSelf(fd, 0)
+}

@@ -1,0 +1,296 @@
+package policy
+
+import (
+	"encoding"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"enforce/internal/text"
+)
+
+// Host is what Compile needs to know of the machine. Its paths are absolute.
+type Host struct {
+	// Workspace, Temp and Cache hold no symlink. Temp and Cache are the run's own folders, if it has any.
+	Workspace, Temp, Cache string
+	// Home is what ~ stands for.
+	Home string
+	// OtherHomes are further home folders whose credentials the run could reach.
+	OtherHomes []string
+	// Private are enforce's own files and folders.
+	Private []string
+	// Tools are programs that a run may execute in any read scope.
+	Tools []string
+	// Log is the audit file. Its lock and its rotated parts lie beside it, with a suffix.
+	Log string
+	// Repository is the one that the workspace belongs to, if any.
+	Repository Repository
+	// IgnoreCase says that the workspace's file system takes A and a as the same.
+	IgnoreCase bool
+	// Getenv reads the caller's environment.
+	Getenv func(name string) string
+	// Links finds out about symlinks.
+	Links Links
+}
+
+// Links finds out about the symlinks of a Host.
+type Links interface {
+	// Resolve follows a path as far as it exists, and lists the symlinks on the way.
+	Resolve(path string) (target string, via []string)
+	// FilesIn lists the symlinks directly inside a folder that lead to regular files.
+	FilesIn(folder string) []string
+}
+
+// Rules is a policy bound to a host. It never changes, so any goroutine may use it.
+type Rules struct {
+	policy Policy
+	host   Host
+	shared []string
+
+	readable, writable, sockets ruleSet
+	hidden                      ruleSet // neither read nor changed
+	protected                   ruleSet // never changed
+	reserved                    ruleSet // never changed, except in the run's own folders
+	gitFolders                  ruleSet // like reserved, as far as the git level says
+	pinned                      map[string]Decision
+
+	allowed, refused []endpoint
+}
+
+// Compile binds a policy to a host.
+func Compile(p Policy, host Host) (*Rules, error) {
+	p = p.WithDefaults()
+	if err := p.normalise(); err != nil {
+		return nil, err
+	}
+	r := &Rules{
+		policy: p, host: host, pinned: map[string]Decision{},
+		readable: newRuleSet(false), writable: newRuleSet(false), sockets: newRuleSet(false),
+		hidden: newRuleSet(host.IgnoreCase), protected: newRuleSet(host.IgnoreCase),
+		// Some volume beneath the workspace may ignore case, and nobody needs a folder named .GIT.
+		reserved: newRuleSet(true), gitFolders: newRuleSet(true),
+	}
+	r.hideCredentials()
+	r.protectDefaults()
+	r.grantDefaults()
+	if err := errors.Join(r.addFileRules(), r.addNetworkRules()); err != nil {
+		return nil, err
+	}
+	if hiding := r.hidden.match(host.Workspace); hiding != nil {
+		return nil, fmt.Errorf("the workspace %s is closed by the rule %q; choose another with --workspace",
+			host.Workspace, hiding.decision.Rule)
+	}
+	if p.Files.Git == GitCommit && host.Repository.Reftable {
+		return nil, errors.New(`git = "commit" cannot tell branches apart in a reftable repository; ` +
+			`use --git write, or run "git refs migrate --ref-format=files"`)
+	}
+	return r, nil
+}
+
+// Policy returns the policy with its defaults filled in.
+func (r *Rules) Policy() Policy { return r.policy }
+
+// normalise holds values set from Go to the same checks as those from a file.
+func (p *Policy) normalise() error {
+	check := func(key, value string, field encoding.TextUnmarshaler) error {
+		if err := field.UnmarshalText([]byte(value)); err != nil {
+			return fmt.Errorf("%s: %w", key, err)
+		}
+		return nil
+	}
+	if l := p.Limits; min(int64(l.CPU), int64(l.Wall), int64(l.Memory), int64(l.Pids), int64(l.Output)) < 0 {
+		return errors.New("limits: a limit cannot be negative; leave it zero for none")
+	}
+	return errors.Join(
+		check("mode", string(p.Mode), &p.Mode),
+		check("files.read_scope", string(p.Files.ReadScope), &p.Files.ReadScope),
+		check("files.git", string(p.Files.Git), &p.Files.Git),
+		check("env.inherit", string(p.Env.Inherit), &p.Env.Inherit),
+		p.Env.validate(),
+	)
+}
+
+// restrict covers a path as written and as resolved, and pins the symlinks
+// between the two: replacing one would move the path out from under its rule.
+func (r *Rules) restrict(set ruleSet, written string, names glob, d Decision) (target string) {
+	target, via := r.host.Links.Resolve(written)
+	if target == "/dev/null" {
+		target = via[len(via)-1] // a dotfile switched off, not a secret stored there
+	}
+	set.add(target, names, d)
+	for _, link := range via {
+		r.pinned[link] = d
+	}
+	if written = path.Clean(written); written != target {
+		set.add(written, names, d)
+	}
+	return target
+}
+
+func (r *Rules) hideCredentials() {
+	hide := func(folder, store string) {
+		written := path.Join(folder, store)
+		d := deny("credentials: "+r.abbreviate(written), "credentials stay outside the boundary; do this step outside the run")
+		for _, link := range r.host.Links.FilesIn(r.restrict(r.hidden, written, nil, d)) {
+			r.restrict(r.hidden, link, nil, d)
+		}
+	}
+	homes := append([]string{r.host.Home}, r.host.OtherHomes...)
+	for _, home := range homes {
+		for _, store := range homeCredentials {
+			hide(home, store)
+		}
+	}
+	for _, movable := range movableCredentials {
+		folders := strings.Split(r.host.Getenv(movable.variable), ":")
+		folders = slices.DeleteFunc(folders, func(f string) bool { return !path.IsAbs(f) || Within(f, "/dev") })
+		for _, home := range homes {
+			if movable.usual != "" {
+				folders = append(folders, path.Join(home, movable.usual))
+			}
+		}
+		for _, folder := range folders {
+			for _, store := range movable.stores {
+				hide(folder, store)
+			}
+		}
+	}
+}
+
+func (r *Rules) protectDefaults() {
+	own := deny("protected: enforce's own files", "change it from outside the run")
+	for _, private := range r.host.Private {
+		r.restrict(r.reserved, private, nil, own)
+	}
+	if r.host.Log != "" {
+		log := r.restrict(r.protected, r.host.Log, nil, own)
+		r.protected.add(path.Dir(log), glob{string(Literal(path.Base(log))) + ".{lock,[0-9]*}"}, own)
+	}
+	for _, name := range agentFolders {
+		r.reserveName(r.reserved, name, deny("protected: "+name, "agents' settings are changed from outside the run"))
+	}
+	if r.policy.Files.Git != GitWrite {
+		r.reserveName(r.gitFolders, ".git", gitProtected)
+		for _, folder := range r.host.Repository.folders() {
+			r.restrict(r.gitFolders, folder, nil, gitProtected)
+		}
+	}
+	for _, root := range []string{r.host.Workspace, r.host.Temp, r.host.Cache} {
+		r.pinned[root] = deny("protected: the run's own folders", "change what is inside it instead")
+	}
+}
+
+// reserveName covers a name at any depth of the workspace, and the target of the one at the top.
+func (r *Rules) reserveName(set ruleSet, name string, d Decision) {
+	set.add(r.host.Workspace, glob{"**", name}, d)
+	top := path.Join(r.host.Workspace, name)
+	if target, _ := r.host.Links.Resolve(top); target != top && !Within(r.host.Workspace, target) {
+		r.restrict(set, top, nil, d)
+	}
+}
+
+func (r *Rules) grantDefaults() {
+	grant := func(set ruleSet, folder, name string) {
+		if folder != "" {
+			set.add(folder, nil, allow(name))
+		}
+	}
+	repository := r.host.Repository
+	if r.policy.Files.ReadScope == ReadAll {
+		grant(r.readable, "/", "read_scope: all")
+	} else {
+		for _, folder := range slices.Concat(systemFolders, r.host.Tools) {
+			target, _ := r.host.Links.Resolve(folder)
+			grant(r.readable, target, "read_scope: system")
+		}
+		grant(r.readable, r.host.Workspace, "workspace")
+		for _, folder := range repository.granted() {
+			grant(r.readable, folder, "the workspace's repository")
+		}
+	}
+	if r.policy.Mode == ReadOnly {
+		return
+	}
+	if r.policy.Mode == FullAccess {
+		grant(r.writable, "/", "mode: "+string(FullAccess))
+	}
+	grant(r.writable, r.host.Workspace, "workspace")
+	grant(r.writable, r.host.Temp, "the run's $TMPDIR")
+	grant(r.writable, r.host.Cache, "the workspace's cache")
+	if r.policy.Files.Git != GitRead {
+		for _, folder := range repository.granted() {
+			grant(r.writable, folder, "git: "+string(r.policy.Files.Git))
+		}
+	}
+	for _, folder := range sharedFolders {
+		target, _ := r.host.Links.Resolve(folder)
+		r.shared = append(r.shared, target)
+	}
+}
+
+func (r *Rules) addFileRules() error {
+	files := r.policy.Files
+	for _, list := range []struct {
+		key      string
+		patterns []Pattern
+		set      ruleSet
+		advice   string // empty for a list that allows
+	}{
+		{"read", files.Read, r.readable, ""},
+		{"write", files.Write, r.writable, ""},
+		{"unix", r.policy.Network.Unix, r.sockets, ""},
+		{"protect", files.Protect, r.protected, "work on a copy under another name, or remove the protect rule"},
+		{"deny", files.Deny, r.hidden, "do without it, or remove the deny rule"},
+	} {
+		for _, pattern := range list.patterns {
+			if err := pattern.validate(); err != nil {
+				return fmt.Errorf("%s: %w", list.key, err)
+			}
+			anchor, names := pattern.split()
+			name := list.key + ": " + string(pattern)
+			if list.advice != "" {
+				r.restrict(list.set, r.host.Expand(anchor), names, deny(name, list.advice))
+				continue
+			}
+			target, err := r.host.Trusted(r.host.Expand(anchor))
+			if err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			list.set.add(target, names, allow(name))
+		}
+	}
+	return nil
+}
+
+// Expand makes a path of a policy absolute.
+func (h Host) Expand(written string) string {
+	switch {
+	case written == "~" || strings.HasPrefix(written, "~/"):
+		return h.Home + written[1:]
+	case path.IsAbs(written):
+		return written
+	}
+	return h.Workspace + "/" + written
+}
+
+// Trusted resolves a path that is about to gain a right. A symlink that leads
+// out of the workspace is refused: a cloned repository or an earlier run may have put it there.
+func (h Host) Trusted(written string) (string, error) {
+	target, via := h.Links.Resolve(written)
+	for _, link := range via {
+		if Within(link, h.Workspace) && !Within(target, h.Workspace) {
+			return "", fmt.Errorf("%s is a symlink that leads out of the workspace; if you trust it, name %s instead",
+				link, text.Shell(target))
+		}
+	}
+	return target, nil
+}
+
+func (r *Rules) abbreviate(p string) string {
+	if r.host.Home != "/" && Within(p, r.host.Home) {
+		return "~" + p[len(r.host.Home):]
+	}
+	return p
+}

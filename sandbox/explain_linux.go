@@ -1,0 +1,108 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"enforce/internal/broker"
+	"enforce/internal/origin"
+	"enforce/policy"
+)
+
+// Rules returns the Spec's policy, bound to this machine as a run would have it.
+func Rules(spec Spec) (*policy.Rules, error) {
+	b, err := preview(spec)
+	if err != nil {
+		return nil, err
+	}
+	return b.rules, nil
+}
+
+func preview(spec Spec) (*boundary, error) {
+	b, err := survey(spec, "XXXXXXXXXX")
+	if err != nil {
+		return nil, err
+	}
+	return b, b.compile()
+}
+
+// Explain says whether a new run of the Spec could do op to target, and returns
+// the target as it was judged. A target is a path, ADDRESS:PORT, or a pid to signal.
+func Explain(spec Spec, op policy.Op, target string) (policy.Decision, string, error) {
+	b, err := preview(spec)
+	if err == nil && op == policy.Connect {
+		err = checkHeld(spec.Guard, b.policy)
+	}
+	if err != nil {
+		return policy.Decision{}, "", err
+	}
+	request := policy.Request{Op: op}
+	switch {
+	case op == policy.Signal || op == policy.Syscall:
+	case op == policy.Listen || op == policy.Connect && !strings.Contains(target, "/"):
+		request.Address, err = parseAddress(op, target)
+	default:
+		return b.explainPath(op, target)
+	}
+	return b.rules.Decide(request, b.origins), target, err
+}
+
+func parseAddress(op policy.Op, target string) (netip.AddrPort, error) {
+	name, port, _ := strings.Cut(target, ":")
+	if name == "localhost" || name == "" {
+		target = "127.0.0.1:" + port
+	}
+	address, err := netip.ParseAddrPort(target)
+	if number, bad := strconv.ParseUint(port, 10, 16); err != nil && bad == nil && op == policy.Connect {
+		// No rule goes by name, so a host fares like any address that no rule lists.
+		return netip.AddrPortFrom(netip.IPv4Unspecified(), uint16(number)), nil
+	}
+	if err != nil {
+		return address, fmt.Errorf("%q is not an address; write it like localhost:8080, [::1]:80 or ./app.sock", target)
+	}
+	if op == policy.Listen && address.Addr().IsUnspecified() { // a run's wildcard is narrowed
+		address = netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), address.Port())
+	}
+	return address, nil
+}
+
+func (b *boundary) explainPath(op policy.Op, written string) (policy.Decision, string, error) {
+	name, err := b.Absolute(written)
+	if err != nil {
+		return policy.Decision{}, "", err
+	}
+	last := ""
+	if cut := strings.LastIndexByte(strings.TrimRight(name, "/"), '/'); op == policy.Delete || op == policy.Rename || op == policy.Link {
+		name, last = name[:cut+1], name[cut+1:] // these act on a symlink itself
+	}
+	target, via := b.Links.Resolve(name)
+	for _, link := range via {
+		if d := b.rules.Through(link, op, b.origins); !d.Allowed {
+			return d, link, nil
+		}
+	}
+	request := policy.Request{Op: op, Path: path.Join(target, last)}
+	if stat, err := origin.Stat(unix.AT_FDCWD, request.Path); err == nil {
+		request.Kind = origin.KindOf(uint32(stat.Mode))
+	} else if strings.HasSuffix(written, "/") {
+		request.Kind = policy.Folder
+	}
+	return b.rules.Decide(request, b.origins), request.Path, nil
+}
+
+// Why returns the latest denials of the run that this process is inside.
+func Why() (string, error) {
+	report, err := os.ReadFile(broker.WhyPath)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", errors.New("this is not inside a run; see earlier denials with: enforce audit show --decision deny")
+	}
+	return string(report), err
+}

@@ -1,0 +1,284 @@
+package sandbox
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"enforce/audit"
+	"enforce/internal/broker"
+	"enforce/internal/cgroup"
+	"enforce/internal/meter"
+	"enforce/internal/secret"
+	"enforce/internal/standin"
+	"enforce/internal/text"
+	"enforce/internal/warden"
+	"enforce/landlock"
+	"enforce/policy"
+)
+
+// run is the state of one call to Run.
+type run struct {
+	*boundary
+	spec     Spec
+	result   Result
+	journal  journal
+	streams  streams
+	relay    *standin.Relay // nil unless the Spec asks for it
+	pid      int            // the command's, once it has started
+	warnings string
+
+	mu     sync.Mutex
+	warden *warden.Warden
+	ending ending // the first reason to end the run early
+}
+
+type ending struct {
+	status Status
+	limit  policy.Limit
+	err    error
+}
+
+// Run runs the command and returns when it has ended and nothing that it
+// started is left. Cancelling the context kills it.
+//
+// The error is for a failure of enforce, or a command that could not be
+// started. The Result is filled in either way.
+func Run(ctx context.Context, spec Spec) (Result, error) {
+	r := &run{spec: spec, result: Result{Run: newRunID(), Guard: Broker}}
+	if spec.StandIn {
+		r.relay = standin.Catch(spec.Policy.Limits != policy.Limits{})
+		defer r.relay.Close()
+	}
+	err := checkOutside()
+	if err == nil {
+		r.boundary, err = survey(spec, r.result.Run)
+	}
+	if err != nil {
+		r.result.fail(err)
+		return r.result, err
+	}
+	var report *os.File
+	if r.resultFile != "" {
+		if report, err = os.OpenFile(r.resultFile, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666); err != nil {
+			err = fmt.Errorf("the result cannot be written: %w; choose another file with --result", err)
+		}
+	}
+	if err == nil {
+		err = r.recorded(ctx)
+	}
+	if err != nil {
+		r.result.fail(err)
+	}
+	if report != nil {
+		if failed := errors.Join(json.NewEncoder(report).Encode(r.result), report.Close()); failed != nil {
+			err = errors.Join(err, fmt.Errorf("the result cannot be written: %w", failed))
+			r.result.fail(err)
+		}
+	}
+	return r.result, err
+}
+
+func checkOutside() error {
+	if _, err := Why(); err != nil {
+		return nil //nolint:nilerr // only a run can answer
+	}
+	return errors.New("this is already inside a run, and a process can have only one seccomp listener; " +
+		"run the command directly, or start the new run from outside")
+}
+
+// recorded does the run between its start and exit events.
+func (r *run) recorded(ctx context.Context) error {
+	if len(r.spec.Command) == 0 {
+		return errors.New("there is no command to run; write it after --, as in: enforce run -- make test")
+	}
+	if err := checkHeld(r.spec.Guard, r.policy); err != nil {
+		return err
+	}
+	j := &r.journal
+	j.end = func(err error) { r.end(ending{status: Failed, err: err}) }
+	j.redactor = secret.NewRedactor(r.Env, r.policy.Env.Set)
+	j.template = audit.Event{Run: r.result.Run, Agent: r.Account.Name, UID: r.Account.UID, Guard: string(r.result.Guard)}
+	log, _ := r.Links.Resolve(r.Log)
+	if err := j.open(log); err != nil {
+		return err
+	}
+	defer j.log.Close()
+	argv := j.redactor.Arguments(r.spec.Command)
+	err := j.record(audit.Event{
+		Op: audit.Start, Exe: argv[0], Target: r.Workspace, Decision: audit.Allow, Rule: "mode: " + string(r.policy.Mode), Argv: argv,
+	})
+	if err != nil {
+		return err
+	}
+
+	if err = r.inOwnFolders(ctx); err != nil {
+		r.result.fail(err)
+	}
+	r.result.Denials, r.result.Summary = j.denials, j.Why()+r.warnings
+	last := audit.Event{PID: r.pid, Exe: argv[0], Target: r.Workspace}
+	if limit := r.result.Limit; limit != "" {
+		value := r.policy.Limits.Given()[limit]
+		last.Op, last.Decision, last.Rule = audit.Limit, audit.Deny, fmt.Sprintf("limits.%s: %s", limit, value)
+		last.Hint = fmt.Sprintf("raise it with --%s", limit)
+		r.result.Summary += fmt.Sprintf("enforce: the run reached its %s limit of %s and was ended; %s\n", limit, value, last.Hint)
+		err = errors.Join(err, j.record(last))
+	}
+	last.Op, last.Decision, last.Rule, last.Hint = audit.Exit, audit.Allow, "", ""
+	last.Status, last.ExitCode, last.Detail = string(r.result.Status), &r.result.ExitCode, j.redactor.Values(r.result.Error)
+	if failed := j.record(last); err == nil {
+		err = failed
+	}
+	return err
+}
+
+// inOwnFolders does the run while its temporary folder and cgroups exist.
+func (r *run) inOwnFolders(ctx context.Context) (err error) {
+	if r.Temp != "" {
+		if err = r.MakeFolders(); err != nil {
+			return err
+		}
+		defer func() { r.warn(r.RemoveTemp()) }()
+	}
+	if err = r.compile(); err != nil {
+		return err
+	}
+	group := cgroup.New("enforce-"+r.result.Run, r.policy.Limits)
+	defer func() { r.warn(group.Remove()) }()
+	setup, err := r.describeCommand()
+	if err != nil {
+		return err
+	}
+	defer r.streams.release()
+	overflow := func() { r.end(ending{status: Limited, limit: policy.OutputLimit}) }
+	if err = r.streams.connect(r.spec, int64(r.policy.Limits.Output), overflow); err != nil {
+		return err
+	}
+	setup.Files, setup.Rlimits = r.streams.files, map[int]unix.Rlimit{}
+	setup.CgroupFolder, setup.CgroupTasks, setup.Leftovers = group.Folder, group.Tasks, append([]string{r.Temp}, group.Made...)
+	if r.spec.StandIn {
+		err = r.inherit(&setup)
+	}
+	if r.policy.Limits.Pids > 0 && group.Pids == nil && err == nil {
+		setup.Rlimits[unix.RLIMIT_NPROC], err = forkBackstop(r.policy.Limits.Pids)
+	}
+	if err != nil {
+		return err
+	}
+	r.result.HeldBy = holders(r.policy.Limits, group)
+	return r.guarded(ctx, setup, group)
+}
+
+// guarded does the run under the broker.
+func (r *run) guarded(ctx context.Context, setup warden.Setup, group *cgroup.Group) error {
+	abi, err := landlock.Probe()
+	if err != nil {
+		return err
+	}
+	ruleset, err := landlock.NewPlan(r.rules).Load(abi)
+	if err != nil {
+		return err
+	}
+	defer ruleset.Close()
+	guard, err := broker.New(broker.Config{
+		Rules: r.rules, Ruleset: ruleset, Origins: r.origins, Observer: &r.journal,
+		User: setup.User, Streams: slices.Collect(maps.Values(setup.Files)),
+	})
+	if err != nil {
+		return err
+	}
+	defer guard.Close()
+	setup.Ruleset, setup.Filter, setup.Pass = ruleset.FD, guard.Filter(), guard.Pass
+	if r.relay != nil {
+		r.relay.Ready()
+	}
+	started := time.Now()
+	w, err := r.launch(setup)
+	if err != nil {
+		return err
+	}
+	guard.Serve(w.Listener, w.PID)
+	r.streams.release()
+	return r.supervise(ctx, w, meter.Start(r.policy.Limits, group, w.PID, started, r.spec.Result != "",
+		func(limit policy.Limit) { r.end(ending{status: Limited, limit: limit}) }))
+}
+
+func (r *run) supervise(ctx context.Context, w *warden.Warden, gauge *meter.Meter) error {
+	r.mu.Lock()
+	if r.warden, r.pid = w, int(w.Command); r.ending.status != "" {
+		w.End()
+	}
+	r.mu.Unlock()
+	defer context.AfterFunc(ctx, func() { r.end(ending{status: Cancelled}) })()
+	stopped := func(syscall.Signal) {}
+	if r.relay != nil {
+		stopped = r.relay.Stopped
+		go r.relay.Run(w, r.journal.quietly)
+	}
+	status, total, err := w.Wait(stopped)
+	usage, late := gauge.Finish(total)
+	if err != nil {
+		return err
+	}
+	r.streams.copies.Wait()
+	if late != "" {
+		r.end(ending{status: Limited, limit: late})
+	}
+
+	result := &r.result
+	result.CPUms, result.Wallms, result.MemoryBytes = usage.CPU.Milliseconds(), usage.Wall.Milliseconds(), usage.Memory
+	result.Status, result.ExitCode = Exited, status.ExitStatus()
+	if status.Signaled() {
+		result.Status, result.Signal, result.ExitCode = Signalled, int(status.Signal()), exitSignalBase+int(status.Signal())
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch r.ending.status {
+	case Limited:
+		result.Status, result.Limit, result.ExitCode = Limited, r.ending.limit, ExitLimit
+	case Cancelled:
+		result.Status = Cancelled
+	}
+	return r.ending.err
+}
+
+// end kills the run. The first reason counts, but a failure of enforce is never hidden.
+func (r *run) end(reason ending) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ending.status == "" || reason.err != nil && r.ending.err == nil {
+		r.ending = reason
+	}
+	if r.warden != nil {
+		r.warden.End()
+	}
+}
+
+// warn notes a failure to tidy up, which does not change how the command ended.
+func (r *run) warn(err error) {
+	if err != nil {
+		r.warnings += "enforce: left behind: " + text.Visible(err.Error()) + "\n"
+	}
+}
+
+func holders(limits policy.Limits, group *cgroup.Group) map[policy.Limit]Holder {
+	inKernel := map[policy.Limit]bool{
+		policy.CPULimit: group.CPU != nil, policy.MemoryLimit: group.Memory != nil, policy.PidsLimit: group.Pids != nil,
+	}
+	held := map[policy.Limit]Holder{}
+	for limit := range limits.Given() {
+		if held[limit] = BySupervisor; inKernel[limit] {
+			held[limit] = ByCgroup
+		}
+	}
+	return held
+}

@@ -1,0 +1,138 @@
+package sandbox
+
+import (
+	"errors"
+	"io"
+	"os"
+	"reflect"
+	"sync"
+)
+
+// streams connects the command's standard descriptors.
+type streams struct {
+	// files maps the command's descriptors to ours.
+	files  map[int]int
+	theirs []*os.File // opened for the command, and closed once it has them
+	copies sync.WaitGroup
+
+	mu       sync.Mutex
+	room     int64 // bytes that may still be written; negative for no limit
+	overflow func()
+}
+
+// connect calls overflow when the two outputs together pass limit, unless that is 0.
+func (s *streams) connect(spec Spec, limit int64, overflow func()) error {
+	s.files, s.room, s.overflow = map[int]int{}, limit, overflow
+	if limit == 0 {
+		s.room = -1
+	}
+	err := errors.Join(s.input(spec.Stdin), s.output(1, spec.Stdout))
+	// Two pipes to one place would lose the order of what is written.
+	if s.piped(spec.Stderr) && sameDestination(spec.Stdout, spec.Stderr) {
+		s.files[2] = s.files[1]
+		return err
+	}
+	return errors.Join(err, s.output(2, spec.Stderr))
+}
+
+func (s *streams) hand(number int, file *os.File) {
+	s.files[number], s.theirs = int(file.Fd()), append(s.theirs, file)
+}
+
+func (s *streams) null(number int) error {
+	file, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err == nil {
+		s.hand(number, file)
+	}
+	return err
+}
+
+func (s *streams) input(from io.Reader) error {
+	if file, ok := from.(*os.File); ok {
+		s.files[0] = int(file.Fd())
+		return nil
+	}
+	if from == nil {
+		return s.null(0)
+	}
+	theirs, ours, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	s.hand(0, theirs)
+	go func() { // not waited for: the reader may never end
+		_, _ = io.Copy(ours, from) // the command need not read it all
+		_ = ours.Close()
+	}()
+	return nil
+}
+
+func (s *streams) piped(to io.Writer) bool {
+	_, isFile := to.(*os.File)
+	return s.room >= 0 || !isFile && to != nil
+}
+
+func (s *streams) output(number int, to io.Writer) error {
+	if file, ok := to.(*os.File); ok && !s.piped(to) {
+		s.files[number] = int(file.Fd())
+		return nil
+	}
+	if !s.piped(to) {
+		return s.null(number)
+	}
+	ours, theirs, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	s.hand(number, theirs)
+	if to == nil {
+		to = io.Discard
+	}
+	s.copies.Go(func() {
+		// When the destination fails, closing the pipe tells the command, as it would have been told without us.
+		_, _ = io.Copy(limitedWriter{s, to}, ours)
+		_ = ours.Close()
+	})
+	return nil
+}
+
+// release closes our copies of what the command has, so that the pipes end with it.
+func (s *streams) release() {
+	for _, file := range s.theirs {
+		_ = file.Close() // never written to
+	}
+	s.theirs = nil
+}
+
+type limitedWriter struct {
+	*streams
+	to io.Writer
+}
+
+func (w limitedWriter) Write(data []byte) (int, error) {
+	allowed := int64(len(data))
+	w.mu.Lock()
+	if w.room >= 0 {
+		allowed = min(allowed, w.room)
+		w.room -= allowed
+	}
+	w.mu.Unlock()
+	if allowed < int64(len(data)) {
+		w.overflow()
+	}
+	if _, err := w.to.Write(data[:allowed]); err != nil {
+		return 0, err
+	}
+	return len(data), nil
+}
+
+func sameDestination(a, b io.Writer) bool {
+	first, isFile := a.(*os.File)
+	second, bothFiles := b.(*os.File)
+	if !isFile || !bothFiles {
+		return reflect.ValueOf(a).Comparable() && a == b
+	}
+	one, _ := first.Stat()
+	other, _ := second.Stat()
+	return os.SameFile(one, other)
+}

@@ -1,0 +1,31 @@
+//go:build !linux
+
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"runtime"
+
+	"enforce/policy"
+)
+
+var errNoGuard = errors.New("enforce has no guard for " + runtime.GOOS + ", and runs nothing without one; use Linux")
+
+// Run refuses, as this system has no guard.
+func Run(context.Context, Spec) (Result, error) {
+	var result Result
+	result.fail(errNoGuard)
+	return result, errNoGuard
+}
+
+// Rules refuses, as this system has no guard.
+func Rules(Spec) (*policy.Rules, error) { return nil, errNoGuard }
+
+// Explain refuses, as this system has no guard.
+func Explain(Spec, policy.Op, string) (policy.Decision, string, error) {
+	return policy.Decision{}, "", errNoGuard
+}
+
+// Why refuses, as this system has no guard.
+func Why() (string, error) { return "", errNoGuard }
