@@ -67,10 +67,10 @@ func Compile(p Policy, host Host) (*Rules, error) {
 	}
 	r := &Rules{
 		policy: p, host: host, pinned: map[string]Decision{},
-		readable: newRuleSet(false), writable: newRuleSet(false), sockets: newRuleSet(false),
-		hidden: newRuleSet(host.IgnoreCase), protected: newRuleSet(host.IgnoreCase),
+		readable: newRuleSet(false, 0), writable: newRuleSet(false, 0), sockets: newRuleSet(false, 0),
+		hidden: newRuleSet(host.IgnoreCase, credentialsPerHome*(1+len(host.OtherHomes))), protected: newRuleSet(host.IgnoreCase, 0),
 		// Some volume beneath the workspace may ignore case, and nobody needs a folder named .GIT.
-		reserved: newRuleSet(true), gitFolders: newRuleSet(true),
+		reserved: newRuleSet(true, 0), gitFolders: newRuleSet(true, 0),
 	}
 	r.hideCredentials()
 	r.protectDefaults()
@@ -131,7 +131,7 @@ func (r *Rules) restrict(set ruleSet, written string, names glob, d Decision) (t
 
 func (r *Rules) hideCredentials() {
 	hide := func(folder, store string) {
-		written := path.Join(folder, store)
+		written := path.Clean(folder + "/" + store)
 		d := deny("credentials: "+r.abbreviate(written), "credentials stay outside the boundary; do this step outside the run")
 		for _, link := range r.host.Links.FilesIn(r.restrict(r.hidden, written, nil, d)) {
 			r.restrict(r.hidden, link, nil, d)

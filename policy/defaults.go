@@ -1,5 +1,8 @@
 package policy
 
+// credentialsPerHome is about how many stores the two lists below name.
+const credentialsPerHome = 80
+
 // homeCredentials are stores of secrets, relative to a home folder.
 var homeCredentials = []string{
 	".ssh", ".gnupg", ".netrc", ".git-credentials", ".password-store", ".pgpass", ".my.cnf", ".pki",

@@ -3,7 +3,6 @@ package policy
 import (
 	"iter"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 )
@@ -23,8 +22,8 @@ type ruleSet struct {
 	above      map[string]*rule // each proper ancestor of an anchor, with one rule beneath it
 }
 
-func newRuleSet(ignoreCase bool) ruleSet {
-	return ruleSet{ignoreCase, map[string][]*rule{}, map[string]*rule{}}
+func newRuleSet(ignoreCase bool, expected int) ruleSet {
+	return ruleSet{ignoreCase, make(map[string][]*rule, expected), make(map[string]*rule, expected/2)}
 }
 
 func (s ruleSet) key(p string) string {
@@ -42,7 +41,7 @@ func (s ruleSet) add(anchor string, names glob, decision Decision) {
 	folder := s.key(anchor)
 	s.byAnchor[folder] = append(s.byAnchor[folder], r)
 	for folder != "/" {
-		if folder = path.Dir(folder); s.above[folder] != nil {
+		if folder = folder[:max(1, strings.LastIndexByte(folder, '/'))]; s.above[folder] != nil {
 			break
 		}
 		s.above[folder] = r

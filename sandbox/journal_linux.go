@@ -28,6 +28,7 @@ type journal struct {
 
 	mu       sync.Mutex
 	log      *audit.Writer
+	unusable error // why the log could not be begun
 	template audit.Event
 	summary  refusal.Summary
 	denials  int
@@ -53,9 +54,24 @@ func newRunID() string {
 	return string(id[:])
 }
 
-func (j *journal) open(path string) (err error) {
-	j.log, err = audit.Open(path)
-	return logFailure(err)
+// begin opens the log and writes the first event, while the caller goes on preparing the run.
+func (j *journal) begin(path string, start audit.Event) {
+	j.mu.Lock()
+	go func() {
+		defer j.mu.Unlock()
+		if j.log, j.unusable = audit.Open(path); j.unusable != nil {
+			j.unusable = logFailure(j.unusable)
+		} else if err := j.write(start); err != nil {
+			j.unusable = errors.Join(err, j.log.Close())
+		}
+	}()
+}
+
+// begun waits for begin. Unless it fails, the caller closes the log.
+func (j *journal) begun() error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.unusable
 }
 
 func logFailure(err error) error {
@@ -73,6 +89,9 @@ func (j *journal) record(e audit.Event) error {
 }
 
 func (j *journal) write(e audit.Event) error {
+	if j.unusable != nil {
+		return j.unusable
+	}
 	e.Run, e.Agent, e.UID, e.Guard = j.template.Run, j.template.Agent, j.template.UID, j.template.Guard
 	if e.PID == 0 {
 		e.PID = os.Getpid()

@@ -59,6 +59,7 @@ func Run(ctx context.Context, spec Spec) (Result, error) {
 		r.relay = standin.Catch(spec.Policy.Limits != policy.Limits{})
 		defer r.relay.Close()
 	}
+	go broker.SharedFilter() // built while this thread reads the disk
 	err := checkOutside()
 	if err == nil {
 		r.boundary, err = survey(spec, r.result.Run)
@@ -109,19 +110,16 @@ func (r *run) recorded(ctx context.Context) error {
 	j.redactor = secret.NewRedactor(r.Env, r.policy.Env.Set)
 	j.template = audit.Event{Run: r.result.Run, Agent: r.Account.Name, UID: r.Account.UID, Guard: string(r.result.Guard)}
 	log, _ := r.Links.Resolve(r.Log)
-	if err := j.open(log); err != nil {
-		return err
-	}
-	defer j.log.Close()
 	argv := j.redactor.Arguments(r.spec.Command)
-	err := j.record(audit.Event{
+	j.begin(log, audit.Event{
 		Op: audit.Start, Exe: argv[0], Target: r.Workspace, Decision: audit.Allow, Rule: "mode: " + string(r.policy.Mode), Argv: argv,
 	})
-	if err != nil {
-		return err
+	err := r.inOwnFolders(ctx)
+	if failed := j.begun(); failed != nil {
+		return failed
 	}
-
-	if err = r.inOwnFolders(ctx); err != nil {
+	defer j.log.Close()
+	if err != nil {
 		r.result.fail(err)
 	}
 	r.result.Denials, r.result.Summary = j.denials, j.Why()+r.warnings
@@ -189,6 +187,7 @@ func (r *run) guarded(ctx context.Context, setup warden.Setup, group *cgroup.Gro
 		return err
 	}
 	defer ruleset.Close()
+	filter := broker.SharedFilter()
 	guard, err := broker.New(broker.Config{
 		Rules: r.rules, Ruleset: ruleset, Origins: r.origins, Observer: &r.journal,
 		User: setup.User, Streams: slices.Collect(maps.Values(setup.Files)),
@@ -197,7 +196,10 @@ func (r *run) guarded(ctx context.Context, setup warden.Setup, group *cgroup.Gro
 		return err
 	}
 	defer guard.Close()
-	setup.Ruleset, setup.Filter, setup.Pass = ruleset.FD, guard.Filter(), guard.Pass
+	setup.Ruleset, setup.Filter, setup.Pass = ruleset.FD, filter.Program, filter.Pass
+	if err = r.journal.begun(); err != nil {
+		return err
+	}
 	if r.relay != nil {
 		r.relay.Ready()
 	}

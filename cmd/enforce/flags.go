@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding"
+	goflag "flag"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -20,11 +21,21 @@ type boundaryFlags struct {
 // setter is a flag's value, which goes straight to where it belongs.
 type setter func(string) error
 
-func (s setter) Set(value string) error { return s(value) }
-func (setter) String() string           { return "" }
+// valueFlag is a flag with one name, which spares it the library's regular expression on each look at that name.
+type valueFlag struct {
+	cli.GenericFlag
+	set setter
+}
+
+func (f *valueFlag) Names() []string { return []string{f.Name} }
+
+func (f *valueFlag) Apply(set *goflag.FlagSet) error {
+	set.Func(f.Name, f.Usage, f.set)
+	return nil
+}
 
 func flag(category, name, usage string, set setter) cli.Flag {
-	return &cli.GenericFlag{Category: category, Name: name, Usage: usage, Value: set}
+	return &valueFlag{cli.GenericFlag{Category: category, Name: name, Usage: usage}, set}
 }
 
 func parsed(value encoding.TextUnmarshaler) setter {

@@ -1,4 +1,10 @@
 // Command enforce runs programs inside a file and network boundary that the kernel holds.
+//
+// These settings skip runtime work that would only delay each start.
+//
+//go:debug containermaxprocs=0
+//go:debug updatemaxprocs=0
+//go:debug decoratemappings=0
 package main
 
 import (

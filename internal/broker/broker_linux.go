@@ -13,12 +13,10 @@ package broker
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -58,9 +56,8 @@ type Config struct {
 // Broker answers the system calls of one run.
 type Broker struct {
 	Config
-	// Pass lets the first execve through the filter unanswered.
-	Pass uint64
 
+	handlers   map[int32]handling
 	uid        int
 	root       int    // the open root folder
 	ownFiles   int    // the open /proc/self/fd
@@ -71,12 +68,7 @@ type Broker struct {
 	serving  chan struct{} // closed once listener and warden are set, or never will be
 	listener int
 	warden   proc.PID
-	closing  atomic.Bool
-
-	idle    atomic.Int32
-	mu      sync.Mutex
-	threads map[int]bool // the workers' thread ids
-	workers sync.WaitGroup
+	pool     pool
 
 	// names keeps a name from changing its type while a rename or a bind relies on it.
 	names sync.RWMutex
@@ -90,8 +82,8 @@ func New(config Config) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{
-		Config: config, Pass: rand.Uint64(), uid: os.Geteuid(), listener: -1,
-		serving: make(chan struct{}), threads: map[int]bool{},
+		Config: config, handlers: handlers(), uid: os.Geteuid(), listener: -1,
+		serving: make(chan struct{}), pool: pool{workers: map[*worker]bool{}},
 	}
 	if config.User != nil {
 		b.uid = int(config.User.Uid)
@@ -137,26 +129,18 @@ func (b *Broker) Serve(listener int, warden proc.PID) {
 
 // Close ends the workers, and removes the System V objects that the run made.
 func (b *Broker) Close() {
-	b.closing.Store(true)
-	if b.listener < 0 {
-		close(b.serving)
-	} else {
-		// An older kernel leaves a receive waiting for ever. Woken, it restarts on the dead descriptor.
-		_ = unix.Dup3(b.dead, b.listener, unix.O_CLOEXEC)
-	}
-	b.mu.Lock()
-	for tid := range b.threads {
-		wake(tid)
-	}
-	b.mu.Unlock()
-	b.workers.Wait()
+	b.pool.close(func() {
+		if b.listener < 0 {
+			close(b.serving)
+		} else {
+			// An older kernel leaves a receive waiting for ever. Woken, it restarts on the dead descriptor.
+			_ = unix.Dup3(b.dead, b.listener, unix.O_CLOEXEC)
+		}
+	})
 	closeAll(b.listener, b.root, b.ownFiles, b.dead)
 	b.owned.close()
 	b.ipc.removeAll()
 }
-
-// wake interrupts a worker's system call with the signal that Go uses for preemption.
-func wake(tid int) { _ = unix.Tgkill(os.Getpid(), tid, unix.SIGURG) }
 
 func closeAll(fds ...int) {
 	for _, fd := range fds {

@@ -80,7 +80,7 @@ func (c *call) dispatch() error {
 		d := policy.Decision{Rule: "system: 32-bit system calls", Advice: "use a 64-bit build of the program"}
 		return c.deny(policy.Syscall, "32-bit system call", d, unix.ENOSYS)
 	}
-	return handlers()[c.number].handle(c)
+	return c.handlers[c.number].handle(c)
 }
 
 func (c *call) pid() proc.PID { return proc.PID(c.caller) }

@@ -2,7 +2,9 @@ package broker
 
 import (
 	"maps"
+	"math/rand/v2"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -61,10 +63,23 @@ type span struct {
 	code  program
 }
 
-// Filter returns the seccomp program that sends the run's calls to the broker.
-func (b *Broker) Filter() []unix.SockFilter {
-	table := handlers()
-	spans := []span{{0, assemble(when(allow))}}
+// Filter is the seccomp program that sends a run's calls to its broker.
+type Filter struct {
+	Program []unix.SockFilter
+	// Pass lets the first execve through unanswered. No run can learn it, and
+	// one that did could only keep a refusal by Landlock out of the log.
+	Pass uint64
+}
+
+// SharedFilter returns the one filter that serves every run.
+var SharedFilter = sync.OnceValue(func() Filter {
+	pass := rand.Uint64()
+	return Filter{compile(handlers(), pass), pass}
+})
+
+func compile(table map[int32]handling, pass uint64) program {
+	allowed := assemble(when(allow))
+	spans := append(make([]span, 0, len(table)), span{0, allowed})
 	add := func(first uint32, code program) {
 		if spans[len(spans)-1].first == first {
 			spans = spans[:len(spans)-1]
@@ -76,31 +91,32 @@ func (b *Broker) Filter() []unix.SockFilter {
 	for _, number := range slices.Sorted(maps.Keys(table)) {
 		cases := table[number].cases
 		if number == unix.SYS_EXECVE {
-			cases = []filterCase{when(allow, wide(3, b.Pass)...)}
+			cases = []filterCase{when(allow, wide(3, pass)...)}
 		}
 		add(uint32(number), assemble(cases...))
-		add(uint32(number)+1, assemble(when(allow)))
+		add(uint32(number)+1, allowed)
 	}
 	add(lastKnown+1, assemble(when(fail(unix.ENOSYS))))
 	add(foreignNumbers, assemble())
 	add(2*foreignNumbers, assemble(when(fail(unix.ENOSYS)))) // negative: a tracer has cancelled the call
-	return slices.Concat(program{
-		load(archOffset), jump(unix.BPF_JEQ, nativeArch, 1, 0), give(notify), load(numberOffset),
-	}, search(spans))
+	code := append(make(program, 0, 512), load(archOffset), jump(unix.BPF_JEQ, nativeArch, 1, 0), give(notify), load(numberOffset))
+	return appendSearch(code, spans)
 }
 
-// search picks a span by halving.
-func search(spans []span) program {
+// appendSearch picks a span by halving.
+func appendSearch(code program, spans []span) program {
 	if len(spans) == 1 {
-		return spans[0].code
+		return append(code, spans[0].code...)
 	}
-	middle := len(spans) / 2
-	below, above := search(spans[:middle]), search(spans[middle:])
-	if len(below) <= 0xff {
-		return slices.Concat(program{jump(unix.BPF_JGE, spans[middle].first, len(below), 0)}, below, above)
+	middle, fork := len(spans)/2, len(code)
+	code = appendSearch(append(code, unix.SockFilter{}), spans[:middle])
+	below := len(code) - fork - 1
+	code[fork] = jump(unix.BPF_JGE, spans[middle].first, below, 0)
+	if below > 0xff { // too far for a conditional jump
+		code[fork].Jt, code[fork].Jf = 0, 1
+		code = slices.Insert(code, fork+1, jump(unix.BPF_JA, uint32(below), 0, 0))
 	}
-	// Too far for a conditional jump.
-	return slices.Concat(program{jump(unix.BPF_JGE, spans[middle].first, 0, 1), jump(unix.BPF_JA, uint32(len(below)), 0, 0)}, below, above)
+	return appendSearch(code, spans[middle:])
 }
 
 // assemble tries the cases in order, and notifies if none holds.

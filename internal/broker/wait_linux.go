@@ -19,6 +19,7 @@ const (
 // likes. The caller cannot take a signal while it waits for us, so we watch for
 // one, and then spoil fd and wake the operation, which restarts and fails.
 func (c *call) interruptibly(fd int, operation func() error) error {
+	c.aboutToBlock()
 	done, verdict := make(chan struct{}), make(chan error)
 	go func() {
 		ticks := time.NewTicker(watchInterval)
@@ -39,7 +40,7 @@ func (c *call) interruptibly(fd int, operation func() error) error {
 				before = now
 			}
 			if reason != nil {
-				wake(c.tid)
+				c.wake()
 			}
 		}
 	}()

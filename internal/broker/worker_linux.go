@@ -3,47 +3,22 @@ package broker
 import (
 	"errors"
 	"fmt"
+	"os"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"enforce/internal/thread"
-)
-
-const (
-	// maxWorkers bounds the calls that can block at once, such as opens of named pipes.
-	maxWorkers = 1024
-	// spareWorkers may wait for a call. Any more end.
-	spareWorkers = 8
 )
 
 // worker is a thread with the command's credentials that answers one call at a time.
 type worker struct {
 	*Broker
-	tid int
+	tid atomic.Int32 // 0 until the thread runs
 	// private says that the thread has a umask and a working folder of its own.
 	private     bool
 	fileSystems map[uint64]int64 // the type of each device's file system
 	buffer      [unix.PathMax]byte
-}
-
-func (b *Broker) addWorker() {
-	b.idle.Add(1)
-	b.workers.Add(1)
-	thread.Disposable(func() {
-		defer b.workers.Done()
-		w := &worker{Broker: b, tid: unix.Gettid(), fileSystems: map[uint64]int64{}}
-		b.mu.Lock()
-		b.threads[w.tid] = true
-		b.mu.Unlock()
-		if err := w.serve(); err != nil && !b.closing.Load() {
-			thread.Ordinary(func() { b.Observer.Failed(err) })
-		}
-		b.mu.Lock()
-		delete(b.threads, w.tid)
-		b.mu.Unlock()
-	})
 }
 
 func (w *worker) serve() error {
@@ -51,44 +26,27 @@ func (w *worker) serve() error {
 		return err
 	}
 	<-w.serving
-	c := &call{worker: w}
-	for !w.closing.Load() {
+	for c := (&call{worker: w}); ; {
 		c.notification = notification{}
 		_, err := ioctl(w.listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&c.notification))
 		switch {
-		case errors.Is(err, unix.ENOENT) && w.abandoned():
-			return nil
+		case errors.Is(err, unix.ENOENT) && w.listenerState()&unix.POLLHUP != 0:
+			return nil // the last process under the filter has ended
 		case errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EINTR):
 			continue // the caller was interrupted or killed first
 		case err != nil:
 			return fmt.Errorf("receiving a system call: %w", err)
 		}
-		// Somebody must always be listening, or one slow call would stall the rest.
-		if w.idle.Add(-1) == 0 && w.workerCount() < maxWorkers {
-			w.addWorker()
-		}
-		c.answer()
-		if w.idle.Add(1) > spareWorkers {
-			if w.idle.Add(-1) > 0 {
-				return nil
-			}
-			w.idle.Add(1)
+		w.busy()
+		if c.answer(); !w.pool.free() {
+			return nil
 		}
 	}
-	return nil
 }
 
-// abandoned reports whether the last process under the filter has ended.
-func (w *worker) abandoned() bool {
-	waits := []unix.PollFd{{Fd: int32(w.listener)}}
-	_, err := unix.Poll(waits, 0)
-	return err == nil && waits[0].Revents&unix.POLLHUP != 0
-}
-
-func (b *Broker) workerCount() int {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return len(b.threads)
+// wake interrupts the worker's system call with the signal that Go uses for preemption.
+func (w *worker) wake() {
+	_ = unix.Tgkill(os.Getpid(), int(w.tid.Load()), unix.SIGURG) // a thread that is not running needs none
 }
 
 // assumeIdentity gives this thread alone the command's credentials, so that

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -26,48 +27,54 @@ type step struct {
 }
 
 // NewLinks returns a Links that has seen nothing.
-func NewLinks() Links { return Links{make(map[string]step, 128)} }
+func NewLinks() Links { return Links{make(map[string]step, 200)} }
 
 // Resolve follows an absolute path as far as it exists.
 func (l Links) Resolve(name string) (target string, via []string) {
-	target = "/"
-	for name != "" {
-		var first string
-		first, name, _ = strings.Cut(name, "/")
-		if first == "" {
+	// Until a link changes it, name[:end] is the path so far, so most steps allocate nothing.
+	for end, absent := 0, false; end < len(name); {
+		start := end
+		next, _, _ := strings.Cut(name[start+1:], "/")
+		end += 1 + len(next)
+		switch next {
+		case "", ".":
+			name, end = name[:start]+name[end:], start
+			continue
+		case "..":
+			start = max(0, strings.LastIndexByte(name[:start], '/'))
+			name, end, absent = name[:start]+name[end:], start, false
 			continue
 		}
-		next := path.Join(target, first)
-		found := l.look(target, next)
-		if found.link == "" || len(via) == maxLinks {
-			target = next
+		if absent {
 			continue
 		}
-		via, name = append(via, next), found.link+"/"+name
+		found := l.look(name[:end])
+		if absent = found.absent; found.link == "" || len(via) == maxLinks {
+			continue
+		}
+		via = append(via, name[:end])
 		if path.IsAbs(found.link) {
-			target = "/"
+			start = 0
 		}
+		name, end = name[:start]+"/"+found.link+name[end:], start
 	}
-	return target, via
+	return cmp.Or(name, "/"), via
 }
 
-func (l Links) look(folder, file string) step {
+func (l Links) look(file string) step {
 	found, ok := l.seen[file]
-	if ok {
-		return found
-	}
-	if found.absent = l.seen[folder].absent; !found.absent {
+	if !ok {
 		var err error
 		found.link, err = os.Readlink(file)
 		found.absent = err != nil && !errors.Is(err, syscall.EINVAL)
+		l.seen[file] = found
 	}
-	l.seen[file] = found
 	return found
 }
 
 // FilesIn lists the symlinks in a resolved folder that lead to regular files, as dotfile managers make them.
 func (l Links) FilesIn(folder string) []string {
-	if l.seen[folder].absent {
+	if found, ok := l.seen[folder]; !ok || found.absent {
 		return nil
 	}
 	file, err := os.Open(folder + "/.") // fails at once for anything but a folder
