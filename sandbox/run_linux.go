@@ -55,10 +55,6 @@ type ending struct {
 // started. The Result is filled in either way.
 func Run(ctx context.Context, spec Spec) (Result, error) {
 	r := &run{spec: spec, result: Result{Run: newRunID(), Guard: Broker}}
-	if spec.StandIn {
-		r.relay = standin.Catch(spec.Policy.Limits != policy.Limits{})
-		defer r.relay.Close()
-	}
 	go broker.SharedFilter() // built while this thread reads the disk
 	err := checkOutside()
 	if err == nil {
@@ -73,6 +69,10 @@ func Run(ctx context.Context, spec Spec) (Result, error) {
 		if report, err = os.OpenFile(r.resultFile, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666); err != nil {
 			err = fmt.Errorf("the result cannot be written: %w; choose another file with --result", err)
 		}
+	}
+	if err == nil && spec.StandIn {
+		r.relay, err = standin.Catch(r.policy.Limits != policy.Limits{})
+		defer r.relay.Close()
 	}
 	if err == nil {
 		err = r.recorded(ctx)
@@ -199,9 +199,6 @@ func (r *run) guarded(ctx context.Context, setup warden.Setup, group *cgroup.Gro
 	setup.Ruleset, setup.Filter, setup.Pass = ruleset.FD, filter.Program, filter.Pass
 	if err = r.journal.begun(); err != nil {
 		return err
-	}
-	if r.relay != nil {
-		r.relay.Ready()
 	}
 	started := time.Now()
 	w, err := r.launch(setup)

@@ -6,6 +6,8 @@ import (
 	"os"
 	"reflect"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 // streams connects the command's standard descriptors.
@@ -85,8 +87,11 @@ func (s *streams) output(number int, to io.Writer) error {
 		return err
 	}
 	s.hand(number, theirs)
-	if to == nil {
+	switch file := to.(type) {
+	case nil:
 		to = io.Discard
+	case *os.File:
+		to = rawFile{file}
 	}
 	s.copies.Go(func() {
 		// When the destination fails, closing the pipe tells the command, as it would have been told without us.
@@ -102,6 +107,24 @@ func (s *streams) release() {
 		_ = file.Close() // never written to
 	}
 	s.theirs = nil
+}
+
+// rawFile writes past package os, which ends the program when its standard output is a broken pipe.
+type rawFile struct{ *os.File }
+
+func (f rawFile) Write(data []byte) (written int, err error) {
+	fd := int(f.Fd())
+	for written < len(data) && err == nil {
+		var n int
+		n, err = unix.Write(fd, data[written:])
+		if written += max(n, 0); errors.Is(err, unix.EAGAIN) {
+			_, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, -1)
+		}
+		if errors.Is(err, unix.EINTR) {
+			err = nil
+		}
+	}
+	return written, err
 }
 
 type limitedWriter struct {

@@ -7,12 +7,10 @@ package standin
 
 import (
 	"os"
-	"os/signal"
 	"runtime"
 	"slices"
 	"syscall"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -20,52 +18,37 @@ import (
 	"enforce/internal/warden"
 )
 
-var usualSignals = []syscall.Signal{
-	unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGTSTP, unix.SIGUSR1, unix.SIGUSR2, unix.SIGWINCH,
+var relayed = []syscall.Signal{
+	unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGTSTP, unix.SIGCONT, unix.SIGUSR1, unix.SIGUSR2,
+	unix.SIGWINCH, unix.SIGALRM, unix.SIGABRT, unix.SIGVTALRM, unix.SIGIO, unix.SIGPWR,
 }
-
-// rareSignals are caught once the run has lasted a moment, since catching each delays a short one.
-var rareSignals = []syscall.Signal{unix.SIGALRM, unix.SIGABRT, unix.SIGCONT, unix.SIGVTALRM, unix.SIGXCPU, unix.SIGXFSZ, unix.SIGIO, unix.SIGPWR}
 
 const (
 	moment                      = 20 * time.Millisecond
 	firstRealTime, lastRealTime = 34, 64
 )
 
-// Relay passes this process's signals to a command.
+// Relay passes this process's signals to a command. A process can have only one.
 type Relay struct {
 	limited bool
-	signals chan os.Signal
+	signals *os.File
 	stops   chan syscall.Signal
-	ready   chan struct{}
 	done    chan struct{}
 }
 
 // Catch starts holding signals back for the command. In a limited run, no
 // process may go on while the supervisor, which measures them, is stopped.
-func Catch(limited bool) *Relay {
-	r := &Relay{limited, make(chan os.Signal, 64), make(chan syscall.Signal, 1), make(chan struct{}), make(chan struct{})}
-	go func() {
-		defer close(r.ready)
-		r.catch(usualSignals...)
-		if limited {
-			r.catch(unix.SIGTTIN, unix.SIGTTOU, unix.SIGPIPE)
-		}
-	}()
-	return r
-}
-
-// catch leaves ignored signals alone, so that the command inherits that, as under nohup.
-func (r *Relay) catch(signals ...syscall.Signal) {
-	for _, sig := range signals {
-		if swapAction(sig, nil).handler != ignore {
-			signal.Notify(r.signals, sig)
-		}
+func Catch(limited bool) (*Relay, error) {
+	signals := slices.Clone(relayed)
+	for sig := syscall.Signal(firstRealTime); sig <= lastRealTime; sig++ {
+		signals = append(signals, sig)
 	}
+	if limited {
+		signals = append(signals, unix.SIGTTIN, unix.SIGTTOU)
+	}
+	caught, err := catch(signals)
+	return &Relay{limited, caught, make(chan syscall.Signal, 1), make(chan struct{})}, err
 }
-
-// Ready waits until no signal can be lost.
-func (r *Relay) Ready() { <-r.ready }
 
 // Stopped tells the relay that a signal has stopped the command.
 func (r *Relay) Stopped(sig syscall.Signal) {
@@ -79,7 +62,7 @@ func (r *Relay) Stopped(sig syscall.Signal) {
 func (r *Relay) Close() {
 	close(r.done)
 	if r.limited {
-		signal.Ignore(unix.SIGTTOU) // or writing the summary from the background would spin
+		swapAction(unix.SIGTTOU, &action{handler: ignore}) // or writing the summary from the background would spin
 	}
 }
 
@@ -87,21 +70,19 @@ func (r *Relay) Close() {
 func (r *Relay) Run(w *warden.Warden, quietly func(func())) {
 	var asked syscall.Signal // the stop signal that we got, if any
 	var mirror <-chan time.Time
-	reason, settled := unix.SIGSTOP, time.After(moment)
+	reason, received := unix.SIGSTOP, make(chan syscall.Signal)
+	go func() {
+		for number := []byte{0}; ; received <- syscall.Signal(number[0]) {
+			if _, err := r.signals.Read(number); err != nil {
+				return
+			}
+		}
+	}()
 	for {
 		select {
 		case <-r.done:
 			return
-		case <-settled:
-			r.catch(rareSignals...)
-			for sig := syscall.Signal(firstRealTime); sig <= lastRealTime; sig++ {
-				r.catch(sig)
-			}
-		case received := <-r.signals:
-			sig, _ := received.(syscall.Signal)
-			if sig == unix.SIGPIPE { // our own write, for the output limit
-				continue
-			}
+		case sig := <-received:
 			// Whatever matches us by name matches the warden too, and would pass for a signal to the
 			// group. Better to deliver SIGTERM twice than to lose it.
 			w.Signal(sig, sig != unix.SIGTERM)
@@ -131,7 +112,6 @@ func (r *Relay) suspend(w *warden.Warden, sig syscall.Signal) {
 			}
 		}
 	}
-	// Go cannot give a caught stop signal its default action back.
 	runtime.LockOSThread()
 	caught := swapAction(sig, &action{})
 	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), sig) // cannot fail for this thread
@@ -142,19 +122,4 @@ func (r *Relay) suspend(w *warden.Warden, sig syscall.Signal) {
 			_ = unix.Kill(int(pid), unix.SIGCONT) // it may have been killed meanwhile
 		}
 	}
-}
-
-// action is the kernel's struct sigaction. Its zero value is the default action.
-type action struct {
-	handler uint64
-	rest    [3]uint64
-}
-
-const ignore = 1 // SIG_IGN
-
-// swapAction sets a signal's action, unless next is nil, and returns the one before.
-func swapAction(sig syscall.Signal, next *action) (before action) {
-	const sigsetSize = 8
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(next)), uintptr(unsafe.Pointer(&before)), sigsetSize, 0, 0)
-	return before
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
+	"strings"
 	"syscall"
 	"unsafe"
 
@@ -58,18 +60,18 @@ func address[T any](w *scribe, value *T) uintptr {
 }
 
 func (w *scribe) text(s string) uintptr {
-	bytes, err := unix.ByteSliceFromString(s)
-	if err != nil {
-		w.err = errors.New("an argument holds a NUL byte")
-		return 0
-	}
+	bytes := append([]byte(s), 0)
 	return address(w, &bytes[0])
 }
 
 func (w *scribe) texts(list []string) uintptr {
+	if slices.ContainsFunc(list, func(s string) bool { return strings.ContainsRune(s, 0) }) {
+		w.err = errors.New("an argument holds a NUL byte")
+	}
 	pointers := make([]uintptr, len(list)+1)
+	next := w.text(strings.Join(list, "\x00"))
 	for i, s := range list {
-		pointers[i] = w.text(s)
+		pointers[i], next = next, next+uintptr(len(s))+1
 	}
 	return address(w, &pointers[0])
 }
@@ -77,7 +79,7 @@ func (w *scribe) texts(list []string) uintptr {
 // newScript lists the command's set-up, in order.
 func newScript(setup Setup, channel int, pins *runtime.Pinner) (*script, error) {
 	s := &script{channel: uintptr(channel), listener: -1, failedStep: -1}
-	w := &scribe{pins: pins}
+	w := &scribe{pins: pins, steps: make([]step, 0, 64)}
 	pins.Pin(s)
 
 	for _, tasks := range setup.CgroupTasks {
@@ -128,7 +130,12 @@ func (w *scribe) dropPrivileges(user *syscall.Credential) {
 	var held [2]unix.CapUserData
 	// Without the right to empty the bounding set, no_new_privs alone keeps execve from granting any.
 	if unix.Capget(header, &held[0]) == nil && held[0].Effective&(1<<unix.CAP_SETPCAP) != 0 {
-		for capability := uintptr(0); unix.Prctl(unix.PR_CAPBSET_READ, capability, 0, 0, 0) == nil; capability++ {
+		// The kernel may know more capabilities than this program does, or fewer.
+		count := uintptr(unix.CAP_AUDIT_READ)
+		for unix.Prctl(unix.PR_CAPBSET_READ, count, 0, 0, 0) == nil {
+			count++
+		}
+		for capability := range count {
 			w.call("emptying the capability bounding set", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
 		}
 	}
