@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -152,6 +153,22 @@ func decode(line []byte) (Event, error) {
 		return Event{}, errNotEvent
 	}
 	return e, nil
+}
+
+// link is what the next event needs of a line.
+type link struct {
+	seq uint64
+	sum string
+}
+
+// linkOf reads the two ends of a line. Decoding all of it would slow every start.
+func linkOf(line []byte) (link, bool) {
+	rest, starts := bytes.CutPrefix(line, []byte(linePrefix))
+	number, rest, _ := bytes.Cut(rest, []byte(","))
+	_, sum, _ := bytes.Cut(rest, []byte(sumPrefix))
+	sum, ends := bytes.CutSuffix(sum, []byte(sumSuffix))
+	seq, err := strconv.ParseUint(string(number), 10, 64)
+	return link{seq, string(sum)}, starts && ends && err == nil
 }
 
 // intact reports whether a line still has the checksum that it was written with.

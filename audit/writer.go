@@ -132,7 +132,7 @@ func (w *Writer) catchUp(next Event) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", w.path, err)
 	}
-	w.size, w.seq, w.sum = info.Size()-int64(len(end.torn)), end.last.Seq, end.last.Sum
+	w.size, w.seq, w.sum = info.Size()-int64(len(end.torn)), end.last.seq, end.last.sum
 	if len(end.torn) > 0 {
 		err = os.Truncate(w.path, w.size)
 	} else if end.unterminated {
@@ -178,7 +178,7 @@ func (w *Writer) continueRotated(next Event) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", newest, err)
 	}
-	w.seq, w.sum = end.last.Seq, end.last.Sum
+	w.seq, w.sum = end.last.seq, end.last.sum
 	return w.write(about(next, Admin, newest, rotationRule, ""))
 }
 
@@ -211,7 +211,7 @@ func (w *Writer) writeLine(line []byte) error {
 
 // logEnd is how a file ends.
 type logEnd struct {
-	last         Event  // the last whole event, if any
+	last         link   // the last whole event, if any
 	torn         []byte // what a write that was cut short left after the last line end
 	unterminated bool   // the last line is whole but has no line end
 }
@@ -228,7 +228,7 @@ func readEnd(file io.ReaderAt, size int64) (logEnd, error) {
 		lines := bytes.Split(data, []byte("\n"))
 		end := logEnd{torn: lines[len(lines)-1]}
 		for i := len(lines) - 1; i >= 0; i-- {
-			if last, err := decode(trim(lines[i])); err == nil {
+			if last, ok := linkOf(trim(lines[i])); ok {
 				if end.last = last; i == len(lines)-1 {
 					end.torn, end.unterminated = nil, true
 				}

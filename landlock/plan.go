@@ -12,6 +12,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"syscall"
 
 	"enforce/policy"
 )
@@ -89,7 +90,7 @@ func (p *Plan) list(folder string) ([]fs.DirEntry, bool) {
 	if p.rules.TakesNewEntries(folder) || slices.ContainsFunc(p.roots, func(r policy.Root) bool { return willAppear(r, folder) }) {
 		return nil, false
 	}
-	file, err := os.Open(folder)
+	file, err := os.OpenFile(folder, os.O_RDONLY|syscall.O_NONBLOCK, 0) // spares the calls that would set and clear that flag
 	if err != nil {
 		return nil, false
 	}

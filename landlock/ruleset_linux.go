@@ -1,7 +1,6 @@
 package landlock
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
@@ -31,7 +30,8 @@ func (p Plan) Load(abi ABI) (*Ruleset, error) {
 	r := &Ruleset{FD: fd, ABI: abi, exact: p.Exact, granted: make(map[string]inode, len(p.Grants))}
 	for _, file := range p.Grants {
 		if err := r.grant(file, ll.AccessFSReadFile|ll.AccessFSExecute); err != nil {
-			return nil, errors.Join(fmt.Errorf("granting %s in Landlock: %w", file, err), r.Close())
+			r.Close()
+			return nil, fmt.Errorf("granting %s in Landlock: %w", file, err)
 		}
 	}
 	return r, nil
@@ -54,8 +54,12 @@ func (r *Ruleset) grant(file string, access uint64) error {
 	return ll.LandlockAddPathBeneathRule(r.FD, &ll.PathBeneathAttr{AllowedAccess: access, ParentFd: fd}, 0)
 }
 
-// Close releases the descriptor.
-func (r *Ruleset) Close() error { return unix.Close(r.FD) }
+// Close releases the descriptor, if there is a ruleset.
+func (r *Ruleset) Close() {
+	if r != nil {
+		_ = unix.Close(r.FD) // it holds no data to lose
+	}
+}
 
 // Exact reports whether everything that the kernel lets the command read is allowed by the policy.
 func (r *Ruleset) Exact() bool { return r.exact }

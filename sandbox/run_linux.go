@@ -55,6 +55,7 @@ type ending struct {
 // started. The Result is filled in either way.
 func Run(ctx context.Context, spec Spec) (Result, error) {
 	r := &run{spec: spec, result: Result{Run: newRunID(), Guard: Broker}}
+
 	go broker.SharedFilter() // built while this thread reads the disk
 	err := checkOutside()
 	if err == nil {
@@ -182,30 +183,29 @@ func (r *run) guarded(ctx context.Context, setup warden.Setup, group *cgroup.Gro
 	if err != nil {
 		return err
 	}
-	ruleset, err := landlock.NewPlan(r.rules).Load(abi)
-	if err != nil {
-		return err
-	}
-	defer ruleset.Close()
-	filter := broker.SharedFilter()
 	guard, err := broker.New(broker.Config{
-		Rules: r.rules, Ruleset: ruleset, Origins: r.origins, Observer: &r.journal,
-		User: setup.User, Streams: slices.Collect(maps.Values(setup.Files)),
+		Rules: r.rules, Origins: r.origins, Observer: &r.journal, User: setup.User, Streams: slices.Collect(maps.Values(setup.Files)),
 	})
 	if err != nil {
 		return err
 	}
 	defer guard.Close()
-	setup.Ruleset, setup.Filter, setup.Pass = ruleset.FD, filter.Program, filter.Pass
-	if err = r.journal.begun(); err != nil {
-		return err
-	}
+	var ruleset *landlock.Ruleset
+	defer func() { ruleset.Close() }()
+	setup.Ruleset = sync.OnceValues(func() (fd int, err error) {
+		if ruleset, err = landlock.NewPlan(r.rules).Load(abi); err != nil {
+			return -1, err
+		}
+		return ruleset.FD, r.journal.begun() // nothing runs unrecorded
+	})
+	filter := broker.SharedFilter()
+	setup.Filter, setup.Pass = filter.Program, filter.Pass
 	started := time.Now()
 	w, err := r.launch(setup)
 	if err != nil {
 		return err
 	}
-	guard.Serve(w.Listener, w.PID)
+	guard.Serve(w.Listener, ruleset, w.PID)
 	r.streams.release()
 	return r.supervise(ctx, w, meter.Start(r.policy.Limits, group, w.PID, started, r.spec.Result != "",
 		func(limit policy.Limit) { r.end(ending{status: Limited, limit: limit}) }))

@@ -25,11 +25,11 @@ func auditCommand() *cli.Command {
 	var filter audit.Filter
 	filters := func(more ...cli.Flag) []cli.Flag {
 		return append(more, jsonFlag(),
-			flag("", "agent", "only events of the agent or user `NAME`", plain(&filter.Agent)),
-			flag("", "run", "only events of the run whose id starts with `ID`", plain(&filter.Run)),
-			flag("", "op", "only events of one `OP`, such as delete", oneOf(&filter.Op, audit.Ops...)),
-			flag("", "decision", "only events with the `DECISION` allow or deny", oneOf(&filter.Decision, audit.Allow, audit.Deny, audit.DryRun)),
-			flag("", "since", "only events since `WHEN`: 90m, 7d, 2027-01-02 or 2027-01-02T10:00:00Z", since(&filter.Since)),
+			flag("agent", "only events of the agent or user `NAME`", plain(&filter.Agent)),
+			flag("run", "only events of the run whose id starts with `ID`", plain(&filter.Run)),
+			flag("op", "only events of one `OP`, such as delete", oneOf(&filter.Op, audit.Ops...)),
+			flag("decision", "only events with the `DECISION` allow or deny", oneOf(&filter.Decision, audit.Allow, audit.Deny, audit.DryRun)),
+			flag("since", "only events since `WHEN`: 90m, 7d, 2027-01-02 or 2027-01-02T10:00:00Z", since(&filter.Since)),
 		)
 	}
 	return &cli.Command{

@@ -34,8 +34,8 @@ func (f *valueFlag) Apply(set *goflag.FlagSet) error {
 	return nil
 }
 
-func flag(category, name, usage string, set setter) cli.Flag {
-	return &valueFlag{cli.GenericFlag{Category: category, Name: name, Usage: usage}, set}
+func flag(name, usage string, set setter) cli.Flag {
+	return &valueFlag{cli.GenericFlag{Name: name, Usage: usage}, set}
 }
 
 func parsed(value encoding.TextUnmarshaler) setter {
@@ -60,32 +60,31 @@ func appended[T any, P interface {
 }
 
 func (b *boundaryFlags) list() []cli.Flag {
-	const files, network, limits, general = "Files", "Network", "Limits", "General"
 	p := &b.policy
 	return []cli.Flag{
-		flag(general, "mode", "`MODE` is read-only, workspace-write (default) or danger-full-access", parsed(&p.Mode)),
-		flag(general, "workspace", "the `DIR` that the run may change (default: the current one)", plain(&b.spec.Workspace)),
-		flag(general, "policy", "add the rules of a TOML `FILE`", b.addFile),
-		flag(general, "env", "pass on or set a variable, secret or not: `NAME[=VALUE]`", b.addVariable),
-		flag(general, "user", "as root, run as `USER[:GROUP]`", plain(&b.spec.User)),
-		flag(general, "guard", "`GUARD` is auto (default) or broker", plain(&b.spec.Guard)),
-		flag(general, "audit", "append events to `FILE` (default: ~/.local/state/enforce/audit.jsonl)", plain(&b.spec.Audit)),
+		flag("mode", "`MODE` is read-only, workspace-write (default) or danger-full-access", parsed(&p.Mode)),
+		flag("workspace", "the `DIR` that the run may change (default: the current one)", plain(&b.spec.Workspace)),
+		flag("policy", "add the rules of a TOML `FILE`", b.addFile),
+		flag("env", "pass on or set a variable, secret or not: `NAME[=VALUE]`", b.addVariable),
+		flag("user", "as root, run as `USER[:GROUP]`", plain(&b.spec.User)),
+		flag("guard", "`GUARD` is auto (default) or broker", plain(&b.spec.Guard)),
+		flag("audit", "append events to `FILE` (default: ~/.local/state/enforce/audit.jsonl)", plain(&b.spec.Audit)),
 
-		flag(files, "read-scope", "`SCOPE` is all (default) or system: only system folders, the workspace and --read", parsed(&p.Files.ReadScope)),
-		flag(files, "read", "allow reading a `PATH` or glob", appended(&p.Files.Read)),
-		flag(files, "write", "allow changing a `PATH` or glob", appended(&p.Files.Write)),
-		flag(files, "protect", "never change a `PATH` or glob", appended(&p.Files.Protect)),
-		flag(files, "deny", "neither read nor change a `PATH` or glob", appended(&p.Files.Deny)),
-		flag(files, "git", "`LEVEL` is read (default), commit or write", parsed(&p.Files.Git)),
+		flag("read-scope", "`SCOPE` is all (default) or system: only system folders, the workspace and --read", parsed(&p.Files.ReadScope)),
+		flag("read", "allow reading a `PATH` or glob", appended(&p.Files.Read)),
+		flag("write", "allow changing a `PATH` or glob", appended(&p.Files.Write)),
+		flag("protect", "never change a `PATH` or glob", appended(&p.Files.Protect)),
+		flag("deny", "neither read nor change a `PATH` or glob", appended(&p.Files.Deny)),
+		flag("git", "`LEVEL` is read (default), commit or write", parsed(&p.Files.Git)),
 
-		flag(network, "net", "allow a `TARGET`: localhost:PORT, ADDRESS[/BITS][:PORT] or '*'", appended(&p.Network.Allow)),
-		flag(network, "unix", "allow the unix socket at `PATH`", appended(&p.Network.Unix)),
+		flag("net", "allow a `TARGET`: localhost:PORT, ADDRESS[/BITS][:PORT] or '*'", appended(&p.Network.Allow)),
+		flag("unix", "allow the unix socket at `PATH`", appended(&p.Network.Unix)),
 
-		flag(limits, "cpu", "processor `TIME` of all processes, such as 2s", parsed(&p.Limits.CPU)),
-		flag(limits, "wall", "elapsed `TIME`, such as 10m", parsed(&p.Limits.Wall)),
-		flag(limits, "memory", "`SIZE` of memory in use, such as 256M", parsed(&p.Limits.Memory)),
-		flag(limits, "pids", "`NUMBER` of processes and threads", parsed(&p.Limits.Pids)),
-		flag(limits, "output", "`SIZE` of both output streams together", parsed(&p.Limits.Output)),
+		flag("cpu", "processor `TIME` of all processes, such as 2s", parsed(&p.Limits.CPU)),
+		flag("wall", "elapsed `TIME`, such as 10m", parsed(&p.Limits.Wall)),
+		flag("memory", "`SIZE` of memory in use, such as 256M", parsed(&p.Limits.Memory)),
+		flag("pids", "`NUMBER` of processes and threads", parsed(&p.Limits.Pids)),
+		flag("output", "`SIZE` of both output streams together", parsed(&p.Limits.Output)),
 	}
 }
 

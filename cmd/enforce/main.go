@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"strings"
 
@@ -23,7 +24,10 @@ import (
 // version is set by the Makefile.
 var version string
 
-func main() { os.Exit(execute(os.Args)) }
+func main() {
+	runtime.MemProfileRate = 0
+	os.Exit(execute(os.Args))
+}
 
 // exitStatus ends the program with that status, and has nothing more to say.
 type exitStatus int

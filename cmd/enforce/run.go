@@ -23,9 +23,9 @@ func runCommand() *cli.Command {
 			"enforce failed or refused to start, 126 and 127 as in a shell.\n" +
 			"Flags that take a path or a target may be repeated.",
 		Flags: append(flags.list(),
-			flag("General", "result", "write how the run ended to `FILE`, as JSON", plain(&flags.spec.Result)),
-			&cli.BoolFlag{Category: "General", Name: "quiet", Usage: "print no summary of denials and limits", DisableDefaultText: true},
-			&cli.BoolFlag{Category: "General", Name: "yes", Usage: "do not ask before danger-full-access", DisableDefaultText: true},
+			flag("result", "write how the run ended to `FILE`, as JSON", plain(&flags.spec.Result)),
+			&cli.BoolFlag{Name: "quiet", Usage: "print no summary of denials and limits", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "yes", Usage: "do not ask before danger-full-access", DisableDefaultText: true},
 		),
 		Action: func(c *cli.Context) error {
 			spec, err := flags.load()

@@ -45,7 +45,6 @@ type Observer interface {
 // Config is what a Broker needs to serve one run.
 type Config struct {
 	Rules    *policy.Rules
-	Ruleset  *landlock.Ruleset
 	Origins  *origin.Tracker
 	Observer Observer
 	User     *syscall.Credential // the command's identity, if it is not ours
@@ -57,7 +56,7 @@ type Config struct {
 type Broker struct {
 	Config
 
-	handlers   map[int32]handling
+	handlers   *table
 	uid        int
 	root       int    // the open root folder
 	ownFiles   int    // the open /proc/self/fd
@@ -65,8 +64,9 @@ type Broker struct {
 	procDevice uint64 // the file system mounted on /proc
 	terminals  []uint64
 
-	serving  chan struct{} // closed once listener and warden are set, or never will be
+	serving  chan struct{} // closed once the next three are set, or never will be
 	listener int
+	ruleset  *landlock.Ruleset
 	warden   proc.PID
 	pool     pool
 
@@ -120,10 +120,10 @@ func checkMachine() error {
 }
 
 // Serve starts answering. The broker owns the listener from here on.
-func (b *Broker) Serve(listener int, warden proc.PID) {
+func (b *Broker) Serve(listener int, ruleset *landlock.Ruleset, warden proc.PID) {
 	// Hands the processor straight over between caller and broker, from Linux 6.6.
 	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
-	b.listener, b.warden = listener, warden
+	b.listener, b.ruleset, b.warden = listener, ruleset, warden
 	close(b.serving)
 }
 

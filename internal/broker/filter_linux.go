@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -55,12 +54,16 @@ type filterCase struct {
 
 func when(v verdict, conditions ...condition) filterCase { return filterCase{v, conditions} }
 
+func (c filterCase) equal(other filterCase) bool {
+	return c.verdict == other.verdict && slices.Equal(c.conditions, other.conditions)
+}
+
 type program = []unix.SockFilter
 
-// span is the system calls from first up to the next span, which share their code.
+// span is the system calls from first up to the next span, which are treated alike.
 type span struct {
 	first uint32
-	code  program
+	cases []filterCase
 }
 
 // Filter is the seccomp program that sends a run's calls to its broker.
@@ -77,28 +80,27 @@ var SharedFilter = sync.OnceValue(func() Filter {
 	return Filter{compile(handlers(), pass), pass}
 })
 
-func compile(table map[int32]handling, pass uint64) program {
-	allowed := assemble(when(allow))
-	spans := append(make([]span, 0, len(table)), span{0, allowed})
-	add := func(first uint32, code program) {
-		if spans[len(spans)-1].first == first {
-			spans = spans[:len(spans)-1]
-		}
-		if len(spans) == 0 || !slices.Equal(spans[len(spans)-1].code, code) {
-			spans = append(spans, span{first, code})
+func compile(calls *table, pass uint64) program {
+	spans := make([]span, 0, 128)
+	add := func(first int, cases ...filterCase) {
+		if len(spans) == 0 || !slices.EqualFunc(spans[len(spans)-1].cases, cases, filterCase.equal) {
+			spans = append(spans, span{uint32(first), cases})
 		}
 	}
-	for _, number := range slices.Sorted(maps.Keys(table)) {
-		cases := table[number].cases
-		if number == unix.SYS_EXECVE {
-			cases = []filterCase{when(allow, wide(3, pass)...)}
+	allowed := []filterCase{when(allow)}
+	for number := range calls {
+		switch h := &calls[number]; {
+		case number == unix.SYS_EXECVE:
+			add(number, when(allow, wide(3, pass)...))
+		case h.handle == nil && h.cases == nil:
+			add(number, allowed...)
+		default:
+			add(number, h.cases...)
 		}
-		add(uint32(number), assemble(cases...))
-		add(uint32(number)+1, allowed)
 	}
-	add(lastKnown+1, assemble(when(fail(unix.ENOSYS))))
-	add(foreignNumbers, assemble())
-	add(2*foreignNumbers, assemble(when(fail(unix.ENOSYS)))) // negative: a tracer has cancelled the call
+	add(len(calls), absent.cases...)
+	add(foreignNumbers)
+	add(2*foreignNumbers, absent.cases...) // negative: a tracer has cancelled the call
 	code := append(make(program, 0, 512), load(archOffset), jump(unix.BPF_JEQ, nativeArch, 1, 0), give(notify), load(numberOffset))
 	return appendSearch(code, spans)
 }
@@ -106,7 +108,7 @@ func compile(table map[int32]handling, pass uint64) program {
 // appendSearch picks a span by halving.
 func appendSearch(code program, spans []span) program {
 	if len(spans) == 1 {
-		return append(code, spans[0].code...)
+		return appendCases(code, spans[0].cases)
 	}
 	middle, fork := len(spans)/2, len(code)
 	code = appendSearch(append(code, unix.SockFilter{}), spans[:middle])
@@ -119,28 +121,30 @@ func appendSearch(code program, spans []span) program {
 	return appendSearch(code, spans[middle:])
 }
 
-// assemble tries the cases in order, and notifies if none holds.
-func assemble(cases ...filterCase) program {
-	var code program
-	loaded := wholeWord // the offset that the accumulator holds, if known
+// appendCases tries the cases in order, and notifies if none holds.
+func appendCases(code program, cases []filterCase) program {
+	loaded := wholeWord // the offset of the word that the accumulator holds, if known
 	for _, next := range cases {
-		if len(next.conditions) == 0 {
-			return append(code, give(next.verdict))
-		}
-		block := program{give(next.verdict)}
-		for i, test := range slices.Backward(next.conditions) {
-			steps := program{load(test.offset)}
-			if i == 0 && test.offset == loaded {
-				steps = nil
+		start := len(code)
+		for _, test := range next.conditions {
+			if test.offset != loaded {
+				code = append(code, load(test.offset))
 			}
-			if test.mask != wholeWord {
-				steps = append(steps, unix.SockFilter{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: test.mask})
+			if loaded = test.offset; test.mask != wholeWord {
+				code, loaded = append(code, unix.SockFilter{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: test.mask}), wholeWord
 			}
-			block = slices.Concat(steps, program{jump(unix.BPF_JEQ, test.value, 0, len(block))}, block)
+			code = append(code, jump(unix.BPF_JEQ, test.value, 0, 0))
 		}
-		code, loaded = append(code, block...), wholeWord
-		if first := next.conditions[0]; len(next.conditions) == 1 && first.mask == wholeWord {
-			loaded = first.offset
+		if code = append(code, give(next.verdict)); len(next.conditions) == 0 {
+			return code
+		}
+		for at := start; at < len(code); at++ { // each failed test leads to the next case
+			if code[at].Code == unix.BPF_JMP|unix.BPF_JEQ|unix.BPF_K {
+				code[at].Jf = uint8(len(code) - at - 1)
+			}
+		}
+		if len(next.conditions) > 1 {
+			loaded = wholeWord
 		}
 	}
 	return append(code, give(notify))

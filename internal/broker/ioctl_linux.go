@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"enforce/policy"
@@ -13,55 +15,57 @@ const (
 	extendedFlagsSize = 28
 )
 
-// controls are the ioctl requests that change a file without a descriptor for
-// writing, or reach beyond the run. Every other request goes straight to the kernel.
-var controls = map[uint32]func(*call) error{
-	unix.FS_IOC_SETFLAGS: func(c *call) error { return c.setFileFlags(4) },
-	setExtendedFlags:     func(c *call) error { return c.setFileFlags(extendedFlagsSize) },
-	unix.TIOCGPTPEER:     (*call).openTerminalPeer,
-	fioSetOwner:          setOwnerByPointer,
-	unix.SIOCSPGRP:       setOwnerByPointer,
-
-	unix.TIOCSTI:   pushesInput("TIOCSTI"),
-	unix.TIOCLINUX: pushesInput("TIOCLINUX"),
-	unix.TIOCSETD:  pushesInput("TIOCSETD"),
-	0x4b47:         pushesInput("KDSKBENT"),
-	0x4b49:         pushesInput("KDSKBSENT"),
-	0x4b4b:         pushesInput("KDSKBDIACR"),
-	0x4bfb:         pushesInput("KDSKBDIACRUC"),
-	0x4b4d:         pushesInput("KDSETKEYCODE"),
-
-	unix.FS_IOC_ENABLE_VERITY:         changesFileSystem("FS_IOC_ENABLE_VERITY"),
-	unix.FS_IOC_SET_ENCRYPTION_POLICY: changesFileSystem("FS_IOC_SET_ENCRYPTION_POLICY"),
-	unix.FS_IOC_REMOVE_ENCRYPTION_KEY: changesFileSystem("FS_IOC_REMOVE_ENCRYPTION_KEY"),
-	0x40087602:                        changesFileSystem("FS_IOC_SETVERSION"),
-	0x40086604:                        changesFileSystem("EXT4_IOC_SETVERSION"),
-	0x6609:                            changesFileSystem("EXT4_IOC_MIGRATE"),
-	0x40047211:                        changesFileSystem("FAT_IOCTL_SET_ATTRIBUTES"),
-	0x50009401:                        changesFileSystem("BTRFS_IOC_SNAP_CREATE"),
-	0x50009417:                        changesFileSystem("BTRFS_IOC_SNAP_CREATE_V2"),
-	0x5000940e:                        changesFileSystem("BTRFS_IOC_SUBVOL_CREATE"),
-	0x50009418:                        changesFileSystem("BTRFS_IOC_SUBVOL_CREATE_V2"),
-	0x5000940f:                        changesFileSystem("BTRFS_IOC_SNAP_DESTROY"),
-	0x5000943f:                        changesFileSystem("BTRFS_IOC_SNAP_DESTROY_V2"),
-	0x4008941a:                        changesFileSystem("BTRFS_IOC_SUBVOL_SETFLAGS"),
-	0xc0c89425:                        changesFileSystem("BTRFS_IOC_SET_RECEIVED_SUBVOL"),
+// control is an ioctl request with a name.
+type control struct {
+	request uint32
+	name    string
 }
 
-func (c *call) control() error { return controls[uint32(c.args[1])](c) }
-
-func setOwnerByPointer(c *call) error {
-	pid, err := readValue[int32](c, c.args[2])
-	return c.setOwner(ownerOf(pid), err)
+// terminalControls could type into a terminal, for its shell to run.
+var terminalControls = []control{
+	{unix.TIOCSTI, "TIOCSTI"}, {unix.TIOCLINUX, "TIOCLINUX"}, {unix.TIOCSETD, "TIOCSETD"}, {0x4b47, "KDSKBENT"},
+	{0x4b49, "KDSKBSENT"}, {0x4b4b, "KDSKBDIACR"}, {0x4bfb, "KDSKBDIACRUC"}, {0x4b4d, "KDSETKEYCODE"},
 }
 
-func pushesInput(request string) func(*call) error {
-	return func(c *call) error {
-		d := policy.Decision{Rule: "system: no input is pushed into a terminal", Advice: "write to a pipe or to a pseudo-terminal's master instead"}
-		return c.deny(policy.Syscall, "ioctl "+request, d, unix.EPERM)
+// fileControls change a file or a folder through a descriptor opened for reading.
+var fileControls = []control{
+	{unix.FS_IOC_ENABLE_VERITY, "FS_IOC_ENABLE_VERITY"},
+	{unix.FS_IOC_SET_ENCRYPTION_POLICY, "FS_IOC_SET_ENCRYPTION_POLICY"},
+	{unix.FS_IOC_REMOVE_ENCRYPTION_KEY, "FS_IOC_REMOVE_ENCRYPTION_KEY"},
+	{0x40087602, "FS_IOC_SETVERSION"}, {0x40086604, "EXT4_IOC_SETVERSION"}, {0x6609, "EXT4_IOC_MIGRATE"},
+	{0x40047211, "FAT_IOCTL_SET_ATTRIBUTES"},
+	{0x50009401, "BTRFS_IOC_SNAP_CREATE"}, {0x50009417, "BTRFS_IOC_SNAP_CREATE_V2"},
+	{0x5000940e, "BTRFS_IOC_SUBVOL_CREATE"}, {0x50009418, "BTRFS_IOC_SUBVOL_CREATE_V2"},
+	{0x5000940f, "BTRFS_IOC_SNAP_DESTROY"}, {0x5000943f, "BTRFS_IOC_SNAP_DESTROY_V2"},
+	{0x4008941a, "BTRFS_IOC_SUBVOL_SETFLAGS"}, {0xc0c89425, "BTRFS_IOC_SET_RECEIVED_SUBVOL"},
+}
+
+// controlRequests lists what control handles. Every other request goes straight to the kernel.
+func controlRequests() []uint32 {
+	requests := []uint32{unix.FS_IOC_SETFLAGS, setExtendedFlags, unix.TIOCGPTPEER, fioSetOwner, unix.SIOCSPGRP}
+	for _, refused := range slices.Concat(terminalControls, fileControls) {
+		requests = append(requests, refused.request)
 	}
+	return requests
 }
 
-func changesFileSystem(request string) func(*call) error {
-	return func(c *call) error { return c.refuseCall("ioctl " + request) }
+func (c *call) control() error {
+	request := uint32(c.args[1])
+	switch request {
+	case unix.FS_IOC_SETFLAGS:
+		return c.setFileFlags(4)
+	case setExtendedFlags:
+		return c.setFileFlags(extendedFlagsSize)
+	case unix.TIOCGPTPEER:
+		return c.openTerminalPeer()
+	case fioSetOwner, unix.SIOCSPGRP:
+		pid, err := readValue[int32](c, c.args[2])
+		return c.setOwner(ownerOf(pid), err)
+	}
+	matches := func(known control) bool { return known.request == request }
+	if i := slices.IndexFunc(fileControls, matches); i >= 0 {
+		return c.refuseCall("ioctl " + fileControls[i].name)
+	}
+	d := policy.Decision{Rule: "system: no input is pushed into a terminal", Advice: "write to a pipe or to a pseudo-terminal's master instead"}
+	return c.deny(policy.Syscall, "ioctl "+terminalControls[slices.IndexFunc(terminalControls, matches)].name, d, unix.EPERM)
 }

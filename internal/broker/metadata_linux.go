@@ -76,8 +76,8 @@ func changes(op policy.Op, find subject, prepare change) func(*call) error {
 	}
 }
 
-func metadata(find subject, prepare change) func(*call) error {
-	return changes(policy.Metadata, find, prepare)
+func metadata(find subject, prepare change) handling {
+	return brokered(changes(policy.Metadata, find, prepare))
 }
 
 func truncation(c *call) (func(*node) error, error) {

@@ -71,7 +71,7 @@ func (c *call) open(at int, address uint64, flags int, mode uint32) error {
 // kernelMayRead is the short way for plain reads. It needs no care against
 // races: whatever the path names by then, Landlock allows only what the policy does.
 func (c *call) kernelMayRead(at int, name string) bool {
-	if !c.Ruleset.Exact() {
+	if !c.ruleset.Exact() {
 		return false
 	}
 	if !path.IsAbs(name) {
@@ -89,7 +89,7 @@ func (c *call) kernelMayRead(at int, name string) bool {
 	err = unix.Fstat(fd, &stat)
 	closeAll(fd)
 	name = path.Clean(name)
-	return err == nil && c.Ruleset.Covers(name) &&
+	return err == nil && c.ruleset.Covers(name) &&
 		c.Rules.Decide(policy.Request{Op: policy.Read, Path: name, Kind: origin.KindOf(stat.Mode)}, facts{c, nil}).Allowed
 }
 
@@ -134,7 +134,7 @@ func (c *call) openExisting(op policy.Op, n *node, flags int, mode uint32) error
 	if !c.waiting() {
 		return unix.ESRCH
 	}
-	if d.Allowed && op == policy.Read && c.Ruleset.Exact() && c.Ruleset.Covers(n.path) && flags&unix.O_CREAT == 0 {
+	if d.Allowed && op == policy.Read && c.ruleset.Exact() && c.ruleset.Covers(n.path) && flags&unix.O_CREAT == 0 {
 		return errProceed
 	}
 	fd, err := c.reopen(n, flags&^(unix.O_CREAT|unix.O_NOFOLLOW)|ownFlags)
@@ -272,7 +272,7 @@ func (c *call) judgeProgram(n *node) error {
 	if _, err := c.judge(policy.Exec, n, n.kind()); err != nil {
 		return err
 	}
-	if n.path != "" && n.kind() == policy.File && n.stat.Mode&0o111 != 0 && !c.Ruleset.Covers(n.path) {
+	if n.path != "" && n.kind() == policy.File && n.stat.Mode&0o111 != 0 && !c.ruleset.Covers(n.path) {
 		return c.deny(policy.Exec, n.path, policy.Decision{
 			Rule:   "broker: the kernel's rules for this run do not reach the program",
 			Advice: "copy it into the workspace or $TMPDIR, or start the run again",

@@ -1,8 +1,6 @@
 package broker
 
 import (
-	"maps"
-	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -28,8 +26,8 @@ func brokered(handle func(*call) error, cases ...filterCase) handling { return h
 // absent is a call that does what others do too. Programs fall back from ENOSYS, so it needs no record.
 var absent = handling{cases: []filterCase{when(fail(unix.ENOSYS))}}
 
-func refused(name string) handling {
-	return brokered(func(c *call) error { return c.refuseCall(name) })
+func refused(name string, cases ...filterCase) handling {
+	return brokered(func(c *call) error { return c.refuseCall(name) }, cases...)
 }
 
 func (c *call) refuseCall(name string) error {
@@ -45,146 +43,130 @@ func only(argument int, values ...uint32) []filterCase {
 	return append(cases, when(allow))
 }
 
-var handlers = sync.OnceValue(func() map[int32]handling {
-	table := make(map[int32]handling, 160)
-	for _, part := range []map[int32]handling{fileCalls(), legacyCalls(), socketCalls(), processCalls(), systemCalls()} {
-		maps.Copy(table, part)
-	}
-	return table
+// table has the handling of each system call, by its number.
+type table [lastKnown + 1]handling
+
+var handlers = sync.OnceValue(func() *table {
+	t := new(table)
+	t.addFileCalls()
+	t.addLegacyCalls()
+	t.addSocketCalls()
+	t.addProcessCalls()
+	t.addSystemCalls()
+	return t
 })
+
+func (t *table) set(h handling, numbers ...int) {
+	for _, number := range numbers {
+		t[number] = h
+	}
+}
 
 // pinsOnly lets an open with O_PATH through: the descriptor can neither read nor write.
 func pinsOnly(flagsArgument int) filterCase {
 	return when(allow, masked(flagsArgument, unix.O_PATH, unix.O_PATH))
 }
 
-func fileCalls() map[int32]handling {
+func (t *table) addFileCalls() {
 	const link = unix.AT_SYMLINK_NOFOLLOW
-	return map[int32]handling{
-		unix.SYS_OPENAT:    brokered(func(c *call) error { return c.open(c.int(0), c.args[1], c.int(2), uint32(c.args[3])) }, pinsOnly(2)),
-		unix.SYS_EXECVE:    brokered(func(c *call) error { return c.exec(unix.AT_FDCWD, c.args[0], 0) }),
-		unix.SYS_EXECVEAT:  brokered(func(c *call) error { return c.exec(c.int(0), c.args[1], c.int(4)) }),
-		unix.SYS_MKDIRAT:   brokered(func(c *call) error { return c.mkdir(c.int(0), c.args[1], uint32(c.args[2])) }),
-		unix.SYS_MKNODAT:   brokered(func(c *call) error { return c.mknod(c.int(0), c.args[1], uint32(c.args[2]), c.int(3)) }),
-		unix.SYS_SYMLINKAT: brokered(func(c *call) error { return c.symlink(c.args[0], c.int(1), c.args[2]) }),
-		unix.SYS_LINKAT:    brokered(func(c *call) error { return c.link(c.int(0), c.args[1], c.int(2), c.args[3], c.int(4)) }),
-		unix.SYS_UNLINKAT:  brokered(func(c *call) error { return c.unlink(c.int(0), c.args[1], c.int(2)) }),
-		unix.SYS_RENAMEAT:  brokered(func(c *call) error { return c.rename(c.int(0), c.args[1], c.int(2), c.args[3], 0) }),
-		unix.SYS_RENAMEAT2: brokered(func(c *call) error {
-			return c.rename(c.int(0), c.args[1], c.int(2), c.args[3], uint(uint32(c.args[4])))
-		}),
-		unix.SYS_TRUNCATE:  brokered(changes(policy.Truncate, byPath(0), truncation)),
-		unix.SYS_FCHMOD:    brokered(metadata(byDescriptor, newMode(1))),
-		unix.SYS_FCHMODAT:  brokered(metadata(byFolderAndPath(noFlags), newMode(2))),
-		unix.SYS_FCHMODAT2: brokered(metadata(byFolderAndPath(3), newMode(2))),
-		unix.SYS_FCHOWN:    brokered(metadata(byDescriptor, newOwner(1))),
-		unix.SYS_FCHOWNAT:  brokered(metadata(byFolderAndPath(4), newOwner(2))),
-		unix.SYS_UTIMENSAT: brokered(metadata(orDescriptor(byFolderAndPath(3)),
-			newTimes(2, func(t unix.Timespec) unix.Timespec { return t }))),
-		unix.SYS_SETXATTR:     brokered(metadata(byPath(0), newAttribute)),
-		unix.SYS_LSETXATTR:    brokered(metadata(byPath(link), newAttribute)),
-		unix.SYS_FSETXATTR:    brokered(metadata(byDescriptor, newAttribute)),
-		unix.SYS_REMOVEXATTR:  brokered(metadata(byPath(0), removedAttribute)),
-		unix.SYS_LREMOVEXATTR: brokered(metadata(byPath(link), removedAttribute)),
-		unix.SYS_FREMOVEXATTR: brokered(metadata(byDescriptor, removedAttribute)),
-		unix.SYS_IOCTL:        brokered((*call).control, only(1, slices.Sorted(maps.Keys(controls))...)...),
+	t[unix.SYS_OPENAT] = brokered(func(c *call) error { return c.open(c.int(0), c.args[1], c.int(2), uint32(c.args[3])) }, pinsOnly(2))
+	t[unix.SYS_EXECVE] = brokered(func(c *call) error { return c.exec(unix.AT_FDCWD, c.args[0], 0) })
+	t[unix.SYS_EXECVEAT] = brokered(func(c *call) error { return c.exec(c.int(0), c.args[1], c.int(4)) })
+	t[unix.SYS_MKDIRAT] = brokered(func(c *call) error { return c.mkdir(c.int(0), c.args[1], uint32(c.args[2])) })
+	t[unix.SYS_MKNODAT] = brokered(func(c *call) error { return c.mknod(c.int(0), c.args[1], uint32(c.args[2]), c.int(3)) })
+	t[unix.SYS_SYMLINKAT] = brokered(func(c *call) error { return c.symlink(c.args[0], c.int(1), c.args[2]) })
+	t[unix.SYS_LINKAT] = brokered(func(c *call) error { return c.link(c.int(0), c.args[1], c.int(2), c.args[3], c.int(4)) })
+	t[unix.SYS_UNLINKAT] = brokered(func(c *call) error { return c.unlink(c.int(0), c.args[1], c.int(2)) })
+	t[unix.SYS_RENAMEAT] = brokered(func(c *call) error { return c.rename(c.int(0), c.args[1], c.int(2), c.args[3], 0) })
+	t[unix.SYS_RENAMEAT2] = brokered(func(c *call) error { return c.rename(c.int(0), c.args[1], c.int(2), c.args[3], uint(c.int(4))) })
 
-		unix.SYS_OPENAT2: absent, unix.SYS_IO_URING_SETUP: absent, unix.SYS_IO_URING_ENTER: absent,
-		unix.SYS_IO_URING_REGISTER: absent, unix.SYS_FANOTIFY_INIT: absent,
-		unix.SYS_OPEN_BY_HANDLE_AT: refused("open_by_handle_at"),
-	}
+	t[unix.SYS_TRUNCATE] = brokered(changes(policy.Truncate, byPath(0), truncation))
+	t[unix.SYS_FCHMOD] = metadata(byDescriptor, newMode(1))
+	t[unix.SYS_FCHMODAT] = metadata(byFolderAndPath(noFlags), newMode(2))
+	t[unix.SYS_FCHMODAT2] = metadata(byFolderAndPath(3), newMode(2))
+	t[unix.SYS_FCHOWN] = metadata(byDescriptor, newOwner(1))
+	t[unix.SYS_FCHOWNAT] = metadata(byFolderAndPath(4), newOwner(2))
+	t[unix.SYS_UTIMENSAT] = metadata(orDescriptor(byFolderAndPath(3)), newTimes(2, func(t unix.Timespec) unix.Timespec { return t }))
+	t[unix.SYS_SETXATTR] = metadata(byPath(0), newAttribute)
+	t[unix.SYS_LSETXATTR] = metadata(byPath(link), newAttribute)
+	t[unix.SYS_FSETXATTR] = metadata(byDescriptor, newAttribute)
+	t[unix.SYS_REMOVEXATTR] = metadata(byPath(0), removedAttribute)
+	t[unix.SYS_LREMOVEXATTR] = metadata(byPath(link), removedAttribute)
+	t[unix.SYS_FREMOVEXATTR] = metadata(byDescriptor, removedAttribute)
+	t[unix.SYS_IOCTL] = brokered((*call).control, only(1, controlRequests()...)...)
+
+	t.set(absent, unix.SYS_OPENAT2, unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER, unix.SYS_FANOTIFY_INIT)
 }
 
-func socketCalls() map[int32]handling {
-	permitted := []filterCase{when(allow, equals(0, unix.AF_UNIX))}
-	for _, family := range []uint32{unix.AF_INET, unix.AF_INET6} {
-		for _, pair := range [][2]uint32{
-			{unix.SOCK_STREAM, 0}, {unix.SOCK_STREAM, unix.IPPROTO_TCP}, {unix.SOCK_DGRAM, 0}, {unix.SOCK_DGRAM, unix.IPPROTO_UDP},
-		} {
-			permitted = append(permitted, when(allow, equals(0, family), masked(1, socketTypeMask, pair[0]), equals(2, pair[1])))
-		}
+func (t *table) addSocketCalls() {
+	local := when(allow, equals(0, unix.AF_UNIX))
+	t[unix.SYS_SOCKET] = brokered((*call).refuseSocket, local,
+		when(allow, equals(0, unix.AF_NETLINK), equals(2, unix.NETLINK_ROUTE)),
+		when(allow, equals(0, unix.AF_NETLINK), equals(2, unix.NETLINK_SOCK_DIAG)))
+	// AF_INET and AF_INET6 differ in one bit.
+	internet := masked(0, ^uint32(unix.AF_INET^unix.AF_INET6), unix.AF_INET)
+	for _, pair := range [][2]uint32{
+		{unix.SOCK_STREAM, 0}, {unix.SOCK_STREAM, unix.IPPROTO_TCP}, {unix.SOCK_DGRAM, 0}, {unix.SOCK_DGRAM, unix.IPPROTO_UDP},
+	} {
+		t[unix.SYS_SOCKET].cases = append(t[unix.SYS_SOCKET].cases, when(allow, internet, masked(1, socketTypeMask, pair[0]), equals(2, pair[1])))
 	}
-	for _, protocol := range []uint32{unix.NETLINK_ROUTE, unix.NETLINK_SOCK_DIAG} {
-		permitted = append(permitted, when(allow, equals(0, unix.AF_NETLINK), equals(2, protocol)))
-	}
-	return map[int32]handling{
-		unix.SYS_SOCKET:     brokered((*call).refuseSocket, permitted...),
-		unix.SYS_SOCKETPAIR: brokered((*call).refuseSocket, permitted[0]),
-		unix.SYS_BIND:       brokered((*call).bind),
-		unix.SYS_LISTEN:     brokered((*call).listen),
-		unix.SYS_CONNECT:    brokered((*call).connect),
-		unix.SYS_SENDTO:     brokered((*call).sendto, when(allow, wide(4, 0)...)),
-		unix.SYS_SENDMSG:    brokered((*call).sendmsg),
-		unix.SYS_SENDMMSG:   brokered((*call).sendmmsg),
-		unix.SYS_SETSOCKOPT: brokered((*call).refuseRouting,
-			when(allow, equals(4, 0)), // clearing an option
-			when(notify, equals(1, unix.IPPROTO_IP), equals(2, unix.IP_OPTIONS)),
-			when(notify, equals(1, unix.IPPROTO_IPV6), equals(2, unix.IPV6_RTHDR)),
-			when(notify, equals(1, unix.IPPROTO_IPV6), equals(2, unix.IPV6_2292PKTOPTIONS)),
-			when(allow)),
-	}
+	t[unix.SYS_SOCKETPAIR] = brokered((*call).refuseSocket, local)
+	t[unix.SYS_BIND] = brokered((*call).bind)
+	t[unix.SYS_LISTEN] = brokered((*call).listen)
+	t[unix.SYS_CONNECT] = brokered((*call).connect)
+	t[unix.SYS_SENDTO] = brokered((*call).sendto, when(allow, wide(4, 0)...))
+	t[unix.SYS_SENDMSG] = brokered((*call).sendmsg)
+	t[unix.SYS_SENDMMSG] = brokered((*call).sendmmsg)
+	t[unix.SYS_SETSOCKOPT] = brokered((*call).refuseRouting,
+		when(allow, equals(4, 0)), // clearing an option
+		when(notify, equals(1, unix.IPPROTO_IP), equals(2, unix.IP_OPTIONS)),
+		when(notify, equals(1, unix.IPPROTO_IPV6), equals(2, unix.IPV6_RTHDR)),
+		when(notify, equals(1, unix.IPPROTO_IPV6), equals(2, unix.IPV6_2292PKTOPTIONS)),
+		when(allow))
 }
 
-func processCalls() map[int32]handling {
+func (t *table) addProcessCalls() {
 	const ioPriorityOfProcess = 1
 	itself := when(allow, equals(0, 0))
-	table := map[int32]handling{
-		unix.SYS_KILL:              brokered((*call).kill),
-		unix.SYS_TKILL:             brokered(signals(1)),
-		unix.SYS_TGKILL:            brokered(signals(2)),
-		unix.SYS_RT_SIGQUEUEINFO:   brokered(signals(1)),
-		unix.SYS_RT_TGSIGQUEUEINFO: brokered(signals(2)),
-		unix.SYS_PIDFD_SEND_SIGNAL: brokered((*call).signalPidfd),
-		unix.SYS_FCNTL:             brokered((*call).fcntl, only(1, unix.F_SETOWN, unix.F_SETOWN_EX)...),
-		unix.SYS_PTRACE:            brokered(actsOn(1), only(0, unix.PTRACE_ATTACH, unix.PTRACE_SEIZE)...),
-		unix.SYS_PRLIMIT64:         brokered(actsOn(0), itself, when(allow, wide(2, 0)...)),
-		unix.SYS_SETPRIORITY:       brokered(prioritises(unix.PRIO_PROCESS)),
-		unix.SYS_IOPRIO_SET:        brokered(prioritises(ioPriorityOfProcess)),
-		// A process that is not dumpable would close its memory to the broker, and every call of its would fail.
-		unix.SYS_PRCTL: {cases: []filterCase{when(fail(0), equals(0, unix.PR_SET_DUMPABLE)), when(allow)}},
+	t[unix.SYS_KILL] = brokered((*call).kill)
+	t.set(brokered(signals(1)), unix.SYS_TKILL, unix.SYS_RT_SIGQUEUEINFO)
+	t.set(brokered(signals(2)), unix.SYS_TGKILL, unix.SYS_RT_TGSIGQUEUEINFO)
+	t[unix.SYS_PIDFD_SEND_SIGNAL] = brokered((*call).signalPidfd)
+	t[unix.SYS_FCNTL] = brokered((*call).fcntl, only(1, unix.F_SETOWN, unix.F_SETOWN_EX)...)
+	t[unix.SYS_PTRACE] = brokered(actsOn(1), only(0, unix.PTRACE_ATTACH, unix.PTRACE_SEIZE)...)
+	t[unix.SYS_PRLIMIT64] = brokered(actsOn(0), itself, when(allow, wide(2, 0)...))
+	t[unix.SYS_SETPRIORITY] = brokered(prioritises(unix.PRIO_PROCESS))
+	t[unix.SYS_IOPRIO_SET] = brokered(prioritises(ioPriorityOfProcess))
+	t.set(brokered(actsOn(0), itself), unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV, unix.SYS_MIGRATE_PAGES, unix.SYS_MOVE_PAGES,
+		unix.SYS_SCHED_SETAFFINITY, unix.SYS_SCHED_SETSCHEDULER, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETATTR)
+	// A process that is not dumpable would close its memory to the broker, and every call of its would fail.
+	t[unix.SYS_PRCTL].cases = []filterCase{when(fail(0), equals(0, unix.PR_SET_DUMPABLE)), when(allow)}
 
-		unix.SYS_SHMGET: brokered(sharedMemory.open), unix.SYS_SHMAT: brokered(sharedMemory.use), unix.SYS_SHMCTL: brokered(sharedMemory.use),
-		unix.SYS_SEMGET: brokered(semaphores.open), unix.SYS_SEMOP: brokered(semaphores.use),
-		unix.SYS_SEMTIMEDOP: brokered(semaphores.use), unix.SYS_SEMCTL: brokered(semaphores.use),
-		unix.SYS_MSGGET: brokered(messageQueue.open), unix.SYS_MSGSND: brokered(messageQueue.use),
-		unix.SYS_MSGRCV: brokered(messageQueue.use), unix.SYS_MSGCTL: brokered(messageQueue.use),
-		unix.SYS_MQ_OPEN: refused("mq_open"), unix.SYS_MQ_UNLINK: refused("mq_unlink"),
-	}
-	for _, number := range []int32{
-		unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV, unix.SYS_MIGRATE_PAGES, unix.SYS_MOVE_PAGES,
-		unix.SYS_SCHED_SETAFFINITY, unix.SYS_SCHED_SETSCHEDULER, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETATTR,
-	} {
-		table[number] = brokered(actsOn(0), itself)
-	}
-	return table
+	t[unix.SYS_SHMGET] = brokered(sharedMemory.open)
+	t[unix.SYS_SEMGET] = brokered(semaphores.open)
+	t[unix.SYS_MSGGET] = brokered(messageQueue.open)
+	t.set(brokered(sharedMemory.use), unix.SYS_SHMAT, unix.SYS_SHMCTL)
+	t.set(brokered(semaphores.use), unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP, unix.SYS_SEMCTL)
+	t.set(brokered(messageQueue.use), unix.SYS_MSGSND, unix.SYS_MSGRCV, unix.SYS_MSGCTL)
 }
 
-func systemCalls() map[int32]handling {
+func (t *table) addSystemCalls() {
 	const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
 		unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
-	newNamespace := brokered(refused("a new namespace").handle, when(allow, masked(0, namespaces, 0)))
-	table := map[int32]handling{
-		unix.SYS_CLONE: newNamespace, unix.SYS_UNSHARE: newNamespace,
-		unix.SYS_CLONE3: absent, unix.SYS_USERFAULTFD: absent,
-		// Were the supervisor to die, a listener of the run's own could approve its calls.
-		unix.SYS_SECCOMP: {cases: []filterCase{
-			when(fail(unix.EBUSY), masked(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)),
-			when(allow),
-		}},
-		// What the broker performs would pass through an inner ruleset. Better that a program knows it has none.
-		unix.SYS_LANDLOCK_CREATE_RULESET: {cases: []filterCase{when(fail(unix.EOPNOTSUPP))}},
-	}
-	for number, name := range map[int32]string{
-		unix.SYS_SETNS: "setns", unix.SYS_CHROOT: "chroot", unix.SYS_PIVOT_ROOT: "pivot_root",
-		unix.SYS_MOUNT: "mount", unix.SYS_UMOUNT2: "umount", unix.SYS_OPEN_TREE: "open_tree", unix.SYS_MOVE_MOUNT: "move_mount",
-		unix.SYS_FSOPEN: "fsopen", unix.SYS_FSPICK: "fspick", unix.SYS_FSMOUNT: "fsmount", unix.SYS_MOUNT_SETATTR: "mount_setattr",
-		unix.SYS_ADD_KEY: "add_key", unix.SYS_REQUEST_KEY: "request_key", unix.SYS_KEYCTL: "keyctl",
-		unix.SYS_BPF: "bpf", unix.SYS_PERF_EVENT_OPEN: "perf_event_open", unix.SYS_SYSLOG: "syslog",
-		unix.SYS_QUOTACTL: "quotactl", unix.SYS_QUOTACTL_FD: "quotactl", unix.SYS_ACCT: "acct",
-		unix.SYS_SWAPON: "swapon", unix.SYS_SWAPOFF: "swapoff", unix.SYS_REBOOT: "reboot", unix.SYS_KEXEC_LOAD: "kexec_load",
-		unix.SYS_INIT_MODULE: "init_module", unix.SYS_FINIT_MODULE: "finit_module", unix.SYS_DELETE_MODULE: "delete_module",
-	} {
-		table[number] = refused(name)
-	}
-	return table
+	t.set(refused("a new namespace", when(allow, masked(0, namespaces, 0))), unix.SYS_CLONE, unix.SYS_UNSHARE)
+	t.set(absent, unix.SYS_CLONE3, unix.SYS_USERFAULTFD)
+	t.set(refused("another namespace or root folder"), unix.SYS_SETNS, unix.SYS_CHROOT, unix.SYS_PIVOT_ROOT)
+	t.set(refused("mount"), unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_OPEN_TREE, unix.SYS_MOVE_MOUNT, unix.SYS_FSOPEN,
+		unix.SYS_FSCONFIG, unix.SYS_FSMOUNT, unix.SYS_FSPICK, unix.SYS_MOUNT_SETATTR)
+	t.set(refused("a keyring"), unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_KEYCTL)
+	t.set(refused("a POSIX message queue"), unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK)
+	t.set(refused("bpf, perf or the kernel's log"), unix.SYS_BPF, unix.SYS_PERF_EVENT_OPEN, unix.SYS_SYSLOG)
+	t.set(refused("open_by_handle_at"), unix.SYS_OPEN_BY_HANDLE_AT)
+	t.set(refused("system administration"), unix.SYS_QUOTACTL, unix.SYS_QUOTACTL_FD, unix.SYS_ACCT, unix.SYS_SWAPON, unix.SYS_SWAPOFF,
+		unix.SYS_REBOOT, unix.SYS_KEXEC_LOAD, unix.SYS_INIT_MODULE, unix.SYS_FINIT_MODULE, unix.SYS_DELETE_MODULE)
+	// Were the supervisor to die, a listener of the run's own could approve its calls.
+	const listener = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
+	t[unix.SYS_SECCOMP].cases = []filterCase{when(fail(unix.EBUSY), masked(1, listener, listener)), when(allow)}
+	// What the broker performs would pass through an inner ruleset. Better that a program knows it has none.
+	t[unix.SYS_LANDLOCK_CREATE_RULESET].cases = []filterCase{when(fail(unix.EOPNOTSUPP))}
 }

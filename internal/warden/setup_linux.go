@@ -27,7 +27,8 @@ type Setup struct {
 	// Leftovers are folders to remove, if they are empty, when the supervisor dies.
 	Leftovers []string
 
-	Ruleset int
+	// Ruleset returns the Landlock ruleset. It is called while the command sets itself up.
+	Ruleset func() (int, error)
 	Filter  []unix.SockFilter
 	// Pass is the unused fourth argument of the first execve. The filter must let
 	// that call through, because nobody answers notifications yet.
@@ -77,9 +78,9 @@ func (w *scribe) texts(list []string) uintptr {
 }
 
 // newScript lists the command's set-up, in order.
-func newScript(setup Setup, channel int, pins *runtime.Pinner) (*script, error) {
+func newScript(setup Setup, channel, supervisor int, pins *runtime.Pinner) (*script, error) {
 	s := &script{channel: uintptr(channel), listener: -1, failedStep: -1}
-	w := &scribe{pins: pins, steps: make([]step, 0, 64)}
+	w := &scribe{pins: pins, steps: make([]step, 0, 72)}
 	pins.Pin(s)
 
 	for _, tasks := range setup.CgroupTasks {
@@ -91,11 +92,18 @@ func newScript(setup Setup, channel int, pins *runtime.Pinner) (*script, error) 
 	w.dropPrivileges(setup.User)
 	w.call("tying the command to its warden", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL))
 	w.call("setting no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
-	w.call("entering the Landlock ruleset", unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(setup.Ruleset))
 	// The table of descriptors is still the supervisor's, so the listener lands there.
 	w.call("installing the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
 		unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
 		address(w, &unix.SockFprog{Len: uint16(len(setup.Filter)), Filter: &setup.Filter[0]}))
+	// The ruleset's number comes over the channel, straight into the step that uses it.
+	// If the supervisor dies or gives up instead, that step fails.
+	const entering = "entering the Landlock ruleset"
+	waits := &[2]unix.PollFd{{Fd: int32(channel), Events: unix.POLLIN}, {Fd: int32(supervisor), Events: unix.POLLIN}}
+	w.call(entering, unix.SYS_PPOLL, address(w, waits), 2)
+	receive := len(w.steps)
+	w.call(entering, unix.SYS_RECVFROM, uintptr(channel), 0, 4, unix.MSG_DONTWAIT)
+	w.call(entering, unix.SYS_LANDLOCK_RESTRICT_SELF, noDescriptor)
 	w.arrangeFiles(setup.Files)
 	for resource, limit := range setup.Rlimits {
 		w.call("setting a resource limit", unix.SYS_PRLIMIT64, 0, uintptr(resource), address(w, &limit))
@@ -104,6 +112,7 @@ func newScript(setup Setup, channel int, pins *runtime.Pinner) (*script, error) 
 	w.call("", unix.SYS_EXECVE, w.text(setup.Path), w.texts(setup.Args), w.texts(setup.Env), uintptr(setup.Pass))
 
 	s.steps = w.steps
+	s.steps[receive].args[1] = address(w, &s.steps[receive+1].args[0])
 	s.name, s.childList = w.text("warden"), w.text("/proc/thread-self/children")
 	for _, folder := range setup.Leftovers {
 		s.leftovers = append(s.leftovers, w.text(folder))

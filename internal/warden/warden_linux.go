@@ -14,6 +14,8 @@
 package warden
 
 import (
+	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -57,8 +59,13 @@ func Start(setup Setup) (*Warden, error) {
 		return nil, os.NewSyscallError("socketpair", err)
 	}
 	w := &Warden{channel: ends[0]}
-	if w.script, err = newScript(setup, ends[1], &w.pins); err == nil {
-		err = w.launch()
+	self, err := unix.PidfdOpen(os.Getpid(), 0)
+	if err = os.NewSyscallError("pidfd_open", err); err == nil {
+		defer unix.Close(self)
+		w.script, err = newScript(setup, ends[1], self, &w.pins)
+	}
+	if err == nil {
+		err = w.launch(setup.Ruleset)
 	}
 	_ = unix.Close(ends[1])
 	if err != nil {
@@ -72,7 +79,7 @@ func Start(setup Setup) (*Warden, error) {
 	return w, nil
 }
 
-func (w *Warden) launch() error {
+func (w *Warden) launch(ruleset func() (int, error)) error {
 	s := w.script
 	// The children inherit the mask, so no Go signal handler ever runs in them.
 	var all unix.Sigset_t
@@ -86,6 +93,13 @@ func (w *Warden) launch() error {
 		return os.NewSyscallError("clone", syscall.Errno(-pid))
 	}
 	w.PID = proc.PID(pid)
+	fd, unready := ruleset()
+	if unready == nil {
+		unready = unix.Send(w.channel, binary.NativeEndian.AppendUint32(nil, uint32(fd)), unix.MSG_NOSIGNAL)
+	}
+	if unready != nil {
+		_ = unix.Shutdown(w.channel, unix.SHUT_WR) // cannot fail on our own socket
+	}
 
 	// We still hold the warden's end of the channel, so its death would not show there.
 	gone, err := unix.PidfdOpen(pid, 0)
@@ -105,7 +119,7 @@ func (w *Warden) launch() error {
 		return os.NewSyscallError("clone", syscall.Errno(-command))
 	}
 	w.Command = proc.PID(command)
-	return s.failure()
+	return cmp.Or(unready, s.failure())
 }
 
 func (w *Warden) receive() (value int32, ok bool) {
