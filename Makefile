@@ -6,8 +6,10 @@ TAGS = urfave_cli_no_docs
 
 .PHONY: build test lint clean
 
+# A copy starts faster than the linker's output, whose pages the kernel caches one by one.
 build:
-	go build -trimpath -tags $(TAGS) -ldflags '-X main.version=$(VERSION)' -o bin/enforce ./cmd/enforce
+	go build -trimpath -tags $(TAGS) -ldflags '-X main.version=$(VERSION)' -o bin/enforce.new ./cmd/enforce
+	install bin/enforce.new bin/enforce && rm bin/enforce.new
 
 test:
 	go test -tags $(TAGS) ./...

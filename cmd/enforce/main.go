@@ -35,7 +35,11 @@ type exitStatus int
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func execute(args []string) int {
-	err := newApp().Run(args)
+	app := newApp(runCommand())
+	if len(args) < 2 || args[1] != "run" { // a run does not wait for the other commands to be set up
+		app = newApp(runCommand(), explainCommand(), whyCommand(), policyCommand(), auditCommand(), doctorCommand(), probeCommand())
+	}
+	err := app.Run(args)
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
@@ -56,16 +60,14 @@ func complain(err error) {
 	}
 }
 
-func newApp() *cli.App {
+func newApp(commands ...*cli.Command) *cli.App {
 	app := &cli.App{
 		Name:    "enforce",
 		Usage:   "run a program inside a file and network boundary that the kernel holds",
 		Version: buildVersion(),
 		Description: "By default a run may read everything but credentials, may change only its workspace,\n" +
 			"and has no network. Try: enforce run -- sh -c 'ls; cat ~/.ssh/*'",
-		Commands: []*cli.Command{
-			runCommand(), explainCommand(), whyCommand(), policyCommand(), auditCommand(), doctorCommand(), probeCommand(),
-		},
+		Commands:                  commands,
 		Action:                    unknownCommand,
 		OnUsageError:              usageError,
 		ExitErrHandler:            func(*cli.Context, error) {},

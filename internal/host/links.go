@@ -18,7 +18,10 @@ const (
 )
 
 // Links implements [policy.Links]. It looks at each path once, so it suits one start.
-type Links struct{ seen map[string]step }
+type Links struct {
+	seen   map[string]step
+	buffer []byte
+}
 
 // step is what lies at a path whose folder is resolved.
 type step struct {
@@ -27,7 +30,7 @@ type step struct {
 }
 
 // NewLinks returns a Links that has seen nothing.
-func NewLinks() Links { return Links{make(map[string]step, 200)} }
+func NewLinks() Links { return Links{make(map[string]step, 200), make([]byte, 4096)} }
 
 // Resolve follows an absolute path as far as it exists.
 func (l Links) Resolve(name string) (target string, via []string) {
@@ -64,9 +67,9 @@ func (l Links) Resolve(name string) (target string, via []string) {
 func (l Links) look(file string) step {
 	found, ok := l.seen[file]
 	if !ok {
-		var err error
-		found.link, err = os.Readlink(file)
-		found.absent = err != nil && !errors.Is(err, syscall.EINVAL)
+		// Most are no links, which the bare call says without allocating.
+		n, err := syscall.Readlink(file, l.buffer)
+		found = step{err != nil && !errors.Is(err, syscall.EINVAL), string(l.buffer[:max(n, 0)])}
 		l.seen[file] = found
 	}
 	return found
