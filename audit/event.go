@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"enforce/internal/text"
 )
@@ -122,7 +123,11 @@ func (e Event) encode() (line []byte, sum string, err error) {
 
 func cut(s string, limit int) string {
 	if len(s) > limit {
-		s = s[:limit] + "…"
+		end := limit
+		for end > max(0, limit-utf8.UTFMax) && !utf8.RuneStart(s[end]) {
+			end--
+		}
+		s = s[:end] + "…"
 	}
 	return text.Valid(s)
 }

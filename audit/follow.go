@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -24,12 +25,8 @@ func Follow(ctx context.Context, path string, seq uint64) iter.Seq2[Record, erro
 			seq = r.Seq
 			return yield(r, nil)
 		}
-		for ctx.Err() == nil {
-			name, err := fileAfter(path, seq)
-			var file *os.File
-			if err == nil {
-				file, err = os.Open(name)
-			}
+		for part := partName(path, seq); ctx.Err() == nil; {
+			file, err := openAfter(path, part)
 			if errors.Is(err, fs.ErrNotExist) {
 				time.Sleep(followPause)
 				continue
@@ -43,42 +40,46 @@ func Follow(ctx context.Context, path string, seq uint64) iter.Seq2[Record, erro
 			if !more {
 				return
 			}
-			if _, err := os.Stat(partName(path, seq)); err != nil && name == path {
-				seq = 0 // not rotated but replaced, so the numbers start again
+			if file.Name() != path {
+				part = file.Name()
+			} else if _, err := os.Stat(partName(path, seq)); err == nil {
+				part = partName(path, seq)
+			} else {
+				seq = 0 // not rotated but emptied or replaced, so numbers may come again
 			}
 		}
 	}
 }
 
-// fileAfter names the file that holds the event after seq.
-func fileAfter(path string, seq uint64) (string, error) {
-	parts, err := rotatedParts(path)
-	for _, part := range parts {
-		if part > partName(path, seq) {
-			return part, nil
-		}
-	}
-	return path, err
-}
-
-// followFile reads a file until it is no longer the live one at path.
+// followFile reads a file until it is no longer the live one at path, or has been emptied.
 func followFile(ctx context.Context, s *scanner, path string, yield func(Record, error) bool) bool {
 	for ctx.Err() == nil {
-		opened, _ := s.file.Stat()
-		live, err := os.Stat(path)
-		if !s.drain(yield) {
-			return false
-		}
-		if err != nil || !os.SameFile(opened, live) || opened.Size() == 0 && s.offset > 0 {
-			return true
-		}
-		// An unfinished line is read again once it is whole.
-		if _, err := s.file.Seek(s.offset, io.SeekStart); err != nil {
+		// In this order, the size of a file that is no longer live is final.
+		live, liveErr := os.Stat(path)
+		opened, err := s.file.Stat()
+		if err != nil {
 			yield(Record{}, err)
 			return false
 		}
-		s.reader.Reset(s.file)
+		if s.rewritten() {
+			return true
+		}
+		// An unfinished line is read again once it is whole.
+		s.reader.Reset(io.NewSectionReader(s.file, s.offset, max(0, opened.Size()-s.offset)))
+		if !s.drain(yield) {
+			return false
+		}
+		if liveErr != nil || !os.SameFile(opened, live) {
+			return true
+		}
 		time.Sleep(followPause)
 	}
 	return false
+}
+
+// rewritten reports whether the last line read is gone. The size cannot tell, since the file may have grown again.
+func (s *scanner) rewritten() bool {
+	now := make([]byte, len(s.tail))
+	n, _ := s.file.ReadAt(now, s.offset-int64(len(now)))
+	return !bytes.Equal(now[:n], s.tail)
 }

@@ -9,6 +9,7 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -50,23 +51,40 @@ func (f Filter) Match(e Event) bool {
 // It yields a [*Damage] for a line that is no event, and goes on. A torn last line is passed over.
 func Read(path string) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		files, err := rotatedParts(path)
-		if err != nil {
-			yield(Record{}, err)
-			return
-		}
-		for _, name := range append(files, path) {
-			file, err := os.Open(name)
+		for part := ""; ; {
+			file, err := openAfter(path, part)
 			if err != nil {
 				yield(Record{}, err)
 				return
 			}
 			more := newScanner(file).drain(yield)
 			_ = file.Close()
-			if !more {
+			if part = file.Name(); !more || part == path {
 				return
 			}
 		}
+	}
+}
+
+// openAfter opens the file that follows a rotated part, or the oldest for "".
+func openAfter(path, part string) (*os.File, error) {
+	for retried := false; ; retried = true {
+		// In this order, a rotation in between shows in the list, and no part is skipped.
+		live, liveErr := os.Open(path)
+		parts, err := rotatedParts(path)
+		next := slices.IndexFunc(parts, func(name string) bool { return name > part })
+		if liveErr == nil && (err != nil || next >= 0) {
+			_ = live.Close()
+		}
+		switch {
+		case err != nil:
+			return nil, err
+		case next >= 0:
+			return os.Open(parts[next])
+		case retried || len(parts) == 0 || !errors.Is(liveErr, fs.ErrNotExist):
+			return live, liveErr
+		}
+		time.Sleep(followPause) // a writer may be between the rename and the new file
 	}
 }
 
@@ -90,11 +108,17 @@ func rotatedParts(path string) ([]string, error) {
 	return parts, nil
 }
 
+// tailSize takes in a line's checksum.
+const tailSize = 80
+
+var errTooLong = errors.New("the line is longer than any event")
+
 // scanner reads the whole lines of a file that may still be growing.
 type scanner struct {
 	file   *os.File
 	reader *bufio.Reader
-	offset int64 // the end of the last whole line
+	offset int64  // the end of the last whole line
+	tail   []byte // the bytes just before offset
 	number int
 }
 
@@ -106,25 +130,30 @@ func newScanner(file *os.File) *scanner {
 func (s *scanner) drain(yield func(Record, error) bool) bool {
 	for {
 		raw, err := s.reader.ReadSlice('\n')
-		atEnd := errors.Is(err, io.EOF)
-		if errors.Is(err, bufio.ErrBufferFull) {
-			err = &Damage{s.file.Name(), s.number + 1, "the line is longer than any event"}
+		size, tooLong := len(raw), errors.Is(err, bufio.ErrBufferFull)
+		for errors.Is(err, bufio.ErrBufferFull) {
+			raw, err = s.reader.ReadSlice('\n')
+			size += len(raw)
 		}
+		atEnd := errors.Is(err, io.EOF)
 		if err != nil && !atEnd {
 			yield(Record{}, err)
 			return false
 		}
 		line := trim(raw)
 		event, err := decode(line)
-		if atEnd && err != nil {
+		if tooLong {
+			event, err = Event{}, errTooLong
+		} else if atEnd && err != nil {
 			return true
 		}
-		s.offset += int64(len(raw))
+		s.offset += int64(size)
+		s.tail = append(s.tail[:0], raw[max(0, len(raw)-tailSize):]...)
 		s.number++
 		if err != nil {
 			err = &Damage{s.file.Name(), s.number, err.Error()}
 		}
-		if len(line) > 0 && !yield(Record{event, line, s.file.Name(), s.number}, err) {
+		if (len(line) > 0 || tooLong) && !yield(Record{event, line, s.file.Name(), s.number}, err) {
 			return false
 		}
 	}

@@ -169,7 +169,7 @@ func (w *Writer) continueRotated(next Event) error {
 	if err != nil {
 		return err
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }() // only read
 	size, err := file.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err
