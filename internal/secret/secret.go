@@ -3,6 +3,7 @@ package secret
 
 import (
 	"cmp"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -83,12 +84,10 @@ func (r Redactor) Values(s string) string {
 func (r Redactor) Arguments(argv []string) []string {
 	masked := make([]string, len(argv))
 	for i, argument := range argv {
-		flag := ""
-		if i > 0 && strings.HasPrefix(argv[i-1], "-") && !strings.ContainsAny(argv[i-1], "= ") {
-			flag = argv[i-1]
-		}
-		if Name(flag) && !strings.HasPrefix(argument, "--") || (flag == "-u" || flag == "--user") && strings.Contains(argument, ":") {
+		if marked(argv[:i], argument) {
 			masked[i] = Mask
+		} else if strings.HasPrefix(argument, "-p") && argument != "-p" && takesPassword(argv[:i]) {
+			masked[i] = "-p" + Mask
 		} else {
 			masked[i] = maskShapes(r.Values(argument))
 		}
@@ -96,19 +95,51 @@ func (r Redactor) Arguments(argv []string) []string {
 	return masked
 }
 
-// shapes each keep their first group and mask the rest. They compile on first
+// marked reports whether the flag before an argument says that it is a secret.
+func marked(before []string, argument string) bool {
+	if len(before) == 0 {
+		return false
+	}
+	flag := strings.ToLower(before[len(before)-1])
+	switch {
+	case !strings.HasPrefix(flag, "-") || strings.ContainsAny(flag, "= ") || strings.HasPrefix(argument, "--"):
+		return false
+	case flag == "-u" || flag == "--user" || flag == "--proxy-user" || flag == "--auth":
+		return strings.Contains(argument, ":") && strings.Trim(argument, "0123456789:") != "" // not UID:GID
+	case flag == "-p":
+		return slices.Contains(before, "login") || len(before) > 1 && path.Base(before[len(before)-2]) == "sshpass"
+	}
+	lastWord := flag[strings.LastIndexByte(flag, '-')+1:]
+	return lastWord == "pass" || lastWord == "bearer" || Name(flag) && lastWord != "file" && lastWord != "stdin"
+}
+
+// takesPassword spots the programs that read -pPASSWORD.
+func takesPassword(before []string) bool {
+	if len(before) > 0 && path.Base(before[len(before)-1]) == "sshpass" {
+		return true
+	}
+	return slices.ContainsFunc(before[:min(len(before), programWithin)], func(word string) bool {
+		return strings.HasPrefix(path.Base(word), "mysql") || strings.HasPrefix(path.Base(word), "mariadb")
+	})
+}
+
+// programWithin is how far into a command line a program may stand, behind wrappers such as env or docker exec.
+const programWithin = 16
+
+// shapes each keep their groups and mask the rest. They compile on first
 // use, since most command lines never need them and start-up time counts.
 var shapes = sync.OnceValue(func() []*regexp.Regexp {
 	const (
-		name  = `(?:key|secret|token|passw(?:or)?d|passphrase|credential)[\w.-]*`
-		value = `(?:"[^"]*"|'[^']*'|[^\s"']+)`
+		name  = `(?:(?:key|secret|token|passw(?:or)?d|passphrase|credential)[\w.-]*|[_-]pass|_pwd)`
+		value = `(?:\\".*?\\"|"[^"]*"|'[^']*'|[^\s"']+)`
 	)
 	return []*regexp.Regexp{
 		regexp.MustCompile(`(?is)^([\w.-]*` + name + `=).+`),
 		regexp.MustCompile(`(?i)((?:authorization|cookie)["']?\s*[:=]\s*["']?)[^"'\n]+`),
-		regexp.MustCompile(`(?i)(` + name + `["']?\s*[:=]\s*|(?:^|\s)--?[\w-]*` + name + `\s+|bearer\s+)` + value),
+		regexp.MustCompile(`(?i)(` + name + `\\?["']?\s*[:=]\s*|(?:^|\s)--?[\w-]*` + name + `\s+|bearer\s+)` + value),
 		regexp.MustCompile(`((?:^|\s)(?:-u\s*|--user[\s=]+)["']?[^\s:]+:)[^\s"']+`),
-		regexp.MustCompile(`(://)[^\s/@]{20,}@`),
+		regexp.MustCompile(`(\b(?:mysql|mariadb)[^;&|\n]*?\s-p|\bsshpass\s+-p\s*|\blogin\s(?:[^;&|\n]*?\s)?-p\s+)` + value),
+		regexp.MustCompile(`(://)[^\s/@]{20,}(@)`),
 		regexp.MustCompile(`(^|\W)(?:gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|AKIA)[\w-]{16,}`),
 	}
 })
@@ -122,11 +153,12 @@ func maskShapes(s string) string {
 	}
 	s = strings.Join(pieces, "://")
 	if !Name(s) && !containsAny(strings.ToLower(s), "authorization", "cookie", "bearer", "-u", "://",
+		"pass", "_pwd", "mysql", "mariadb", "login ",
 		"ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "sk-", "xox", "akia") {
 		return s
 	}
 	for _, shape := range shapes() {
-		s = shape.ReplaceAllString(s, "${1}"+Mask)
+		s = shape.ReplaceAllString(s, "${1}"+Mask+"${2}")
 	}
 	return s
 }
