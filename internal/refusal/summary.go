@@ -3,6 +3,7 @@ package refusal
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"net/netip"
 	"path"
 	"slices"
@@ -15,7 +16,7 @@ import (
 const (
 	// maxGroups bounds a summary's memory. Past it, a new group pushes out the oldest.
 	maxGroups = 1024
-	// foldersPerRule is how many folders one rule may fill before they merge into their parents.
+	// foldersPerRule is how many lines one rule may fill before they merge into their parents.
 	foldersPerRule = 3
 	maxLines       = 10
 )
@@ -39,7 +40,15 @@ type Summary struct {
 	added    int
 }
 
-type groupKey struct{ rule, place string }
+type groupKey struct{ rule, flag, place string }
+
+func (g Group) key() groupKey {
+	key := groupKey{g.Decision.Rule, g.Decision.Flag, g.place()}
+	if wide(key.place) {
+		key.place = g.Target
+	}
+	return key
+}
 
 // Add counts a denial, unless it is routine.
 func (s *Summary) Add(d Denial) {
@@ -48,7 +57,7 @@ func (s *Summary) Add(d Denial) {
 	}
 	s.added++
 	next := Group{[]policy.Op{d.Op}, d.Target, false, 1, d.Decision, s.added}
-	key := groupKey{d.Decision.Rule, next.place()}
+	key := next.key()
 	if known := s.groups[key]; known != nil {
 		known.absorb(next)
 		return
@@ -75,19 +84,21 @@ func (s *Summary) compact() {
 	groups := s.Groups()
 	clear(s.groups)
 	for _, g := range groups[max(0, len(groups)-maxGroups/2):] {
-		s.groups[groupKey{g.Decision.Rule, g.place()}] = &g
+		s.groups[g.key()] = &g
 	}
 }
 
 // Groups returns the merged groups, the latest last.
 func (s *Summary) Groups() []Group {
-	byRule := map[string][]Group{}
+	var all []Group
+	byRule := map[groupKey][]Group{}
 	for key, g := range s.groups {
-		if address, err := netip.ParseAddrPort(g.Target); err != nil || !address.Addr().IsLoopback() || !s.ownPorts[address.Port()] {
-			byRule[key.rule] = append(byRule[key.rule], *g)
+		if key.place = ""; g.isFile() {
+			byRule[key] = append(byRule[key], *g)
+		} else if address, err := netip.ParseAddrPort(g.Target); err != nil || !address.Addr().IsLoopback() || !s.ownPorts[address.Port()] {
+			all = append(all, *g)
 		}
 	}
-	var all []Group
 	for _, groups := range byRule {
 		all = append(all, merge(groups)...)
 	}
@@ -95,40 +106,60 @@ func (s *Summary) Groups() []Group {
 	return all
 }
 
-// merge joins the groups of one rule: those in a folder that has a group
+// merge joins the file groups of one rule: those in a folder that has a group
 // already, and then the closest neighbours while there are too many.
 func merge(groups []Group) []Group {
-	sortKey := func(g Group) string { return strings.ReplaceAll(g.place(), "/", "\x00") }
+	sortKey := func(g Group) string { return strings.ReplaceAll(g.Target, "/", "\x00") }
 	slices.SortFunc(groups, func(a, b Group) int { return strings.Compare(sortKey(a), sortKey(b)) })
-	for len(groups) > 1 {
-		closest, depth := -1, 0
-		for i := range len(groups) - 1 {
-			a, b := groups[i], groups[i+1]
-			if !a.isFile() || !b.isFile() {
-				continue
+	perPlace := map[string]int{}
+	for _, g := range groups {
+		perPlace[g.place()]++
+	}
+	for depth := math.MaxInt; depth > 0; {
+		groups = join(groups, func(a, b Group, common string) bool {
+			direct := common == a.place() || common == b.place()
+			if wide(common) {
+				return direct && perPlace[common] > foldersPerRule
 			}
-			common := commonFolder(a.Target, b.Target)
-			// Never widen to /, /home or a whole home folder just to save a line.
-			nested, roomy := common == a.Target || common == b.Target, strings.Count(common, "/") > 2
-			if nested {
-				closest = i
-				break
-			}
-			if roomy && len(groups) > foldersPerRule && len(common) > depth {
-				closest, depth = i, len(common)
+			return direct || strings.Count(common, "/") >= depth
+		})
+		depth = 0
+		for i := 1; i < len(groups) && len(groups) > foldersPerRule; i++ {
+			if common := commonFolder(groups[i-1].Target, groups[i].Target); !wide(common) {
+				depth = max(depth, strings.Count(common, "/"))
 			}
 		}
-		if closest < 0 {
-			break
-		}
-		groups[closest].absorb(groups[closest+1])
-		groups = slices.Delete(groups, closest+1, closest+2)
 	}
 	return groups
 }
 
+// join merges the neighbours of a sorted list that lie one within the other, or that belong together.
+func join(groups []Group, belong func(a, b Group, common string) bool) []Group {
+	var joined []Group
+	for _, g := range groups {
+		for len(joined) > 0 {
+			last := joined[len(joined)-1]
+			if common := commonFolder(last.Target, g.Target); common != last.Target && common != g.Target && !belong(last, g, common) {
+				break
+			}
+			last.absorb(g)
+			g, joined = last, joined[:len(joined)-1]
+		}
+		joined = append(joined, g)
+	}
+	return joined
+}
+
+// wide spots /, a top-level folder or a whole home, which no flag should open just to save a line.
+func wide(folder string) bool {
+	parent := path.Dir(folder)
+	return parent == "/" || parent == "/home" || parent == "/Users" || folder == "/dev/shm"
+}
+
 func (g Group) isFile() bool {
-	return path.IsAbs(g.Target) && g.Ops[0] != policy.Connect && g.Ops[0] != policy.Signal && !policy.Within(path.Dir(g.Target), "/dev")
+	folder := path.Dir(g.Target)
+	device := policy.Within(folder, "/dev") && !policy.Within(g.Target, "/dev/shm")
+	return path.IsAbs(g.Target) && g.Ops[0] != policy.Connect && g.Ops[0] != policy.Signal && !device
 }
 
 // place is what a denial shares with the others of its group.
