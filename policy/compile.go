@@ -275,14 +275,16 @@ func (h Host) Expand(written string) string {
 	return h.Workspace + "/" + written
 }
 
+// ErrUntrusted is why [Host.Trusted] refuses a path.
+var ErrUntrusted = errors.New("a symlink that leads out of the workspace")
+
 // Trusted resolves a path that is about to gain a right. A symlink that leads
 // out of the workspace is refused: a cloned repository or an earlier run may have put it there.
 func (h Host) Trusted(written string) (string, error) {
 	target, via := h.Links.Resolve(written)
 	for _, link := range via {
 		if Within(link, h.Workspace) && !Within(target, h.Workspace) {
-			return "", fmt.Errorf("%s is a symlink that leads out of the workspace; if you trust it, name %s instead",
-				link, text.Shell(target))
+			return "", fmt.Errorf("%s is %w; if you trust it, name %s instead", link, ErrUntrusted, text.Shell(target))
 		}
 	}
 	return target, nil

@@ -56,10 +56,13 @@ func (r *Rules) decideChange(q Request, facts Facts) Decision {
 		return protecting.decision
 	}
 	// A symlink above a guarded path would redirect it, and a move would carry it off.
-	if q.Kind == Symlink && (q.Op == Create || q.Op == Write) || q.Op == Rename {
+	if q.makesSymlink() || q.Op == Rename {
 		for _, set := range r.restrictions() {
 			if guarded := set.beneath(q.Path); guarded != nil && (q.Op != Rename || facts.Origin(guarded.anchor) != Absent) {
 				return guarded.decision
+			}
+			if globs := set.byAnchor[set.key(q.Path)]; globs != nil && q.Op != Rename {
+				return globs[0].decision
 			}
 		}
 	}
@@ -88,7 +91,7 @@ var ownSharedEntry = allow("shared folder: made by this workspace")
 
 func (r *Rules) decideWritable(q Request, facts Facts) Decision {
 	grant := r.writable.match(q.Path)
-	if grant != nil && grant.anchor == q.Path && q.Kind == Symlink && (q.Op == Create || q.Op == Write) {
+	if grant != nil && grant.anchor == q.Path && q.makesSymlink() {
 		// The next run would follow this link, and be given its target.
 		if grant = r.writable.match(path.Dir(q.Path)); grant == nil {
 			return deny("a path given with --write cannot become a symlink", "give its folder to --write instead")

@@ -55,6 +55,8 @@ type Request struct {
 	Own bool
 }
 
+func (q Request) makesSymlink() bool { return q.Kind == Symlink && (q.Op == Create || q.Op == Write) }
+
 // Origin is where a file came from.
 type Origin uint8
 

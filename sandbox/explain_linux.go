@@ -52,7 +52,11 @@ func Explain(spec Spec, op policy.Op, target string) (policy.Decision, string, e
 	default:
 		return b.explainPath(op, target)
 	}
-	return b.rules.Decide(request, b.origins), target, err
+	d := b.rules.Decide(request, b.origins)
+	if d.Flag != "" && policy.Endpoint(target).Named() {
+		d.Flag, d.Advice = "", "allow its address with --net ADDRESS:PORT, or every host with --net '*'"
+	}
+	return d, target, err
 }
 
 func parseAddress(op policy.Op, target string) (netip.AddrPort, error) {

@@ -26,6 +26,9 @@ import (
 	"enforce/policy"
 )
 
+// probeLandlock is a variable so that tests can hold the broker to an older kernel's ABI.
+var probeLandlock = landlock.Probe
+
 // run is the state of one call to Run.
 type run struct {
 	*boundary
@@ -54,38 +57,56 @@ type ending struct {
 // The error is for a failure of enforce, or a command that could not be
 // started. The Result is filled in either way.
 func Run(ctx context.Context, spec Spec) (Result, error) {
-	r := &run{spec: spec, result: Result{Run: newRunID(), Guard: Broker}}
-
 	go broker.SharedFilter() // built while this thread reads the disk
+	r := newRun(spec)
+	return r.reported(func() (err error) {
+		if spec.StandIn {
+			if r.relay, err = standin.Catch(r.policy.Limits != policy.Limits{}); err != nil {
+				return err
+			}
+			defer r.relay.Close()
+		}
+		return r.recorded(ctx)
+	})
+}
+
+// Refuse ends a run before its start, for a reason of the caller's, such as a
+// policy that does not load. It keeps an earlier run's Result file from passing for this one's.
+func Refuse(spec Spec, reason error) (Result, error) {
+	return newRun(spec).reported(func() error { return reason })
+}
+
+func newRun(spec Spec) *run {
+	return &run{spec: spec, result: Result{Run: newRunID(), Guard: Broker}}
+}
+
+// reported does the run, and writes its Result file whatever became of it.
+func (r *run) reported(do func() error) (Result, error) {
 	err := checkOutside()
 	if err == nil {
-		r.boundary, err = survey(spec, r.result.Run)
-	}
-	if err != nil {
-		r.result.fail(err)
-		return r.result, err
+		r.boundary, err = survey(r.spec, r.result.Run)
 	}
 	var report *os.File
-	if r.resultFile != "" {
-		if report, err = os.OpenFile(r.resultFile, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666); err != nil {
-			err = fmt.Errorf("the result cannot be written: %w; choose another file with --result", err)
-		}
+	var unwritable error
+	switch {
+	case r.spec.Result == "":
+	case err == nil:
+		report, unwritable = os.Create(r.resultFile)
+	case !errors.Is(err, policy.ErrUntrusted):
+		report, _ = os.OpenFile(r.spec.Result, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o666) // err says enough
 	}
-	if err == nil && spec.StandIn {
-		r.relay, err = standin.Catch(r.policy.Limits != policy.Limits{})
-		defer r.relay.Close()
-	}
-	if err == nil {
-		err = r.recorded(ctx)
+	if err == nil && unwritable == nil {
+		err = do()
 	}
 	if err != nil {
 		r.result.fail(err)
 	}
 	if report != nil {
-		if failed := errors.Join(json.NewEncoder(report).Encode(r.result), report.Close()); failed != nil {
-			err = errors.Join(err, fmt.Errorf("the result cannot be written: %w", failed))
-			r.result.fail(err)
-		}
+		unwritable = errors.Join(json.NewEncoder(report).Encode(r.result), report.Close())
+	}
+	if unwritable != nil {
+		err = errors.Join(err, fmt.Errorf("the result cannot be written: %w; choose another file with --result", unwritable))
+		r.result.fail(err)
 	}
 	return r.result, err
 }
@@ -179,7 +200,7 @@ func (r *run) inOwnFolders(ctx context.Context) (err error) {
 
 // guarded does the run under the broker.
 func (r *run) guarded(ctx context.Context, setup warden.Setup, group *cgroup.Group) error {
-	abi, err := landlock.Probe()
+	abi, err := probeLandlock()
 	if err != nil {
 		return err
 	}
@@ -207,8 +228,11 @@ func (r *run) guarded(ctx context.Context, setup warden.Setup, group *cgroup.Gro
 	}
 	guard.Serve(w.Listener, ruleset, w.PID)
 	r.streams.release()
-	return r.supervise(ctx, w, meter.Start(r.policy.Limits, group, w.PID, started, r.spec.Result != "",
-		func(limit policy.Limit) { r.end(ending{status: Limited, limit: limit}) }))
+	return r.supervise(ctx, w, meter.Start(meter.Config{
+		Limits: r.policy.Limits, Group: group, Root: w.PID, Started: started, Sample: r.spec.Result != "",
+		SharedEntries: r.origins.SharedEntries,
+		Exceeded:      func(limit policy.Limit) { r.end(ending{status: Limited, limit: limit}) },
+	}))
 }
 
 func (r *run) supervise(ctx context.Context, w *warden.Warden, gauge *meter.Meter) error {

@@ -13,10 +13,13 @@ import (
 var errNoGuard = errors.New("enforce has no guard for " + runtime.GOOS + ", and runs nothing without one; use Linux")
 
 // Run refuses, as this system has no guard.
-func Run(context.Context, Spec) (Result, error) {
+func Run(_ context.Context, spec Spec) (Result, error) { return Refuse(spec, errNoGuard) }
+
+// Refuse ends a run before its start.
+func Refuse(_ Spec, reason error) (Result, error) {
 	var result Result
-	result.fail(errNoGuard)
-	return result, errNoGuard
+	result.fail(reason)
+	return result, reason
 }
 
 // Rules refuses, as this system has no guard.

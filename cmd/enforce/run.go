@@ -28,16 +28,7 @@ func runCommand() *cli.Command {
 			&cli.BoolFlag{Name: "yes", Usage: "do not ask before danger-full-access", DisableDefaultText: true},
 		),
 		Action: func(c *cli.Context) error {
-			spec, err := flags.load()
-			if err != nil {
-				return err
-			}
-			if spec.Policy.Mode == policy.FullAccess && !c.Bool("yes") && !confirmFullAccess() {
-				return errors.New("danger-full-access was not confirmed; answer y, or give --yes")
-			}
-			spec.Command, spec.StandIn = c.Args().Slice(), true
-			spec.Stdin, spec.Stdout, spec.Stderr = os.Stdin, os.Stdout, os.Stderr
-			result, err := sandbox.Run(c.Context, spec)
+			result, err := run(c, &flags)
 			if result.Summary != "" && !c.Bool("quiet") {
 				fmt.Fprint(os.Stderr, result.Summary)
 			}
@@ -47,6 +38,19 @@ func runCommand() *cli.Command {
 			return exitStatus(result.ExitCode)
 		},
 	}
+}
+
+func run(c *cli.Context, flags *boundaryFlags) (sandbox.Result, error) {
+	spec, err := flags.load()
+	if err == nil && spec.Policy.Mode == policy.FullAccess && !c.Bool("yes") && !confirmFullAccess() {
+		err = errors.New("danger-full-access was not confirmed; answer y, or give --yes")
+	}
+	if err != nil {
+		return sandbox.Refuse(spec, err)
+	}
+	spec.Command, spec.StandIn = c.Args().Slice(), true
+	spec.Stdin, spec.Stdout, spec.Stderr = os.Stdin, os.Stdout, os.Stderr
+	return sandbox.Run(c.Context, spec)
 }
 
 // confirmFullAccess asks only where there is somebody to answer.

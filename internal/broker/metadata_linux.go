@@ -69,7 +69,12 @@ func changes(op policy.Op, find subject, prepare change) func(*call) error {
 		if n.stat.Nlink == 0 && op == policy.Metadata {
 			return apply(n) // a file without a name is nobody else's
 		}
-		if _, err = c.judge(op, n, n.kind()); err != nil {
+		if c.number == unix.SYS_UTIMENSAT && c.args[2] == 0 && n.kind() == policy.CharDevice {
+			_, err = c.judge(policy.Write, n, n.kind()) // touch /dev/null
+		} else {
+			_, err = c.judge(op, n, n.kind())
+		}
+		if err != nil {
 			return err
 		}
 		return apply(n)

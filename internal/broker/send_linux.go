@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"enforce/policy"
 )
 
 // The filter cannot see the address in a message, and a stream socket can be
@@ -158,11 +157,6 @@ func (c *call) translate(control []byte) error {
 		control = control[min(len(control), unix.CmsgSpace(int(header.Len)-unix.SizeofCmsghdr)):]
 	}
 	return nil
-}
-
-// refuseRouting answers options that send a packet somewhere other than its address.
-func (c *call) refuseRouting() error {
-	return c.deny(policy.Syscall, "source routing", c.Rules.Decide(policy.Request{Op: policy.Connect}, nil), unix.EPERM)
 }
 
 func (c *call) send(s socket, m message, flags int) (sent int, err error) {

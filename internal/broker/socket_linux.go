@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -52,6 +53,34 @@ func (c *call) refuseSocket() error {
 		return c.record(denial, unix.EPROTONOSUPPORT)
 	}
 	return c.record(denial, unix.EACCES)
+}
+
+type socketOption struct{ level, name int }
+
+// routingOptions send a packet somewhere other than its address.
+var routingOptions = []socketOption{
+	{unix.IPPROTO_IP, unix.IP_OPTIONS}, {unix.IPPROTO_IPV6, unix.IPV6_RTHDR}, {unix.IPPROTO_IPV6, unix.IPV6_2292PKTOPTIONS},
+}
+
+// multicastOptions make the kernel announce a group of the caller's choosing to the network.
+var multicastOptions = []socketOption{
+	{unix.IPPROTO_IP, unix.IP_ADD_MEMBERSHIP}, {unix.IPPROTO_IP, unix.IP_ADD_SOURCE_MEMBERSHIP},
+	{unix.IPPROTO_IP, unix.MCAST_JOIN_GROUP}, {unix.IPPROTO_IP, unix.MCAST_JOIN_SOURCE_GROUP},
+	{unix.IPPROTO_IPV6, unix.IPV6_JOIN_GROUP}, {unix.IPPROTO_IPV6, unix.MCAST_JOIN_GROUP}, {unix.IPPROTO_IPV6, unix.MCAST_JOIN_SOURCE_GROUP},
+}
+
+func (c *call) setSocketOption() error {
+	if slices.Contains(routingOptions, socketOption{c.int(1), c.int(2)}) {
+		return c.refuseRouting()
+	}
+	if c.Rules.Online() {
+		return errProceed
+	}
+	return c.deny(policy.Connect, "a multicast group", policy.Decision{Rule: "network: off", Advice: "open the network with --net '*'"}, unix.EACCES)
+}
+
+func (c *call) refuseRouting() error {
+	return c.deny(policy.Syscall, "source routing", policy.Decision{Rule: "network: packets go only to their address", Advice: "do without it"}, unix.EPERM)
 }
 
 func (c *call) connect() error {

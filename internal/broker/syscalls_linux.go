@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,8 @@ type handling struct {
 }
 
 func brokered(handle func(*call) error, cases ...filterCase) handling { return handling{cases, handle} }
+
+func (h *handling) add(next filterCase) { h.cases = append(h.cases, next) }
 
 // absent is a call that does what others do too. Programs fall back from ENOSYS, so it needs no record.
 var absent = handling{cases: []filterCase{when(fail(unix.ENOSYS))}}
@@ -108,7 +111,7 @@ func (t *table) addSocketCalls() {
 	for _, pair := range [][2]uint32{
 		{unix.SOCK_STREAM, 0}, {unix.SOCK_STREAM, unix.IPPROTO_TCP}, {unix.SOCK_DGRAM, 0}, {unix.SOCK_DGRAM, unix.IPPROTO_UDP},
 	} {
-		t[unix.SYS_SOCKET].cases = append(t[unix.SYS_SOCKET].cases, when(allow, internet, masked(1, socketTypeMask, pair[0]), equals(2, pair[1])))
+		t[unix.SYS_SOCKET].add(when(allow, internet, masked(1, socketTypeMask, pair[0]), equals(2, pair[1])))
 	}
 	t[unix.SYS_SOCKETPAIR] = brokered((*call).refuseSocket, local)
 	t[unix.SYS_BIND] = brokered((*call).bind)
@@ -117,12 +120,11 @@ func (t *table) addSocketCalls() {
 	t[unix.SYS_SENDTO] = brokered((*call).sendto, when(allow, wide(4, 0)...))
 	t[unix.SYS_SENDMSG] = brokered((*call).sendmsg)
 	t[unix.SYS_SENDMMSG] = brokered((*call).sendmmsg)
-	t[unix.SYS_SETSOCKOPT] = brokered((*call).refuseRouting,
-		when(allow, equals(4, 0)), // clearing an option
-		when(notify, equals(1, unix.IPPROTO_IP), equals(2, unix.IP_OPTIONS)),
-		when(notify, equals(1, unix.IPPROTO_IPV6), equals(2, unix.IPV6_RTHDR)),
-		when(notify, equals(1, unix.IPPROTO_IPV6), equals(2, unix.IPV6_2292PKTOPTIONS)),
-		when(allow))
+	t[unix.SYS_SETSOCKOPT] = brokered((*call).setSocketOption, when(allow, equals(4, 0))) // clearing one is harmless
+	for _, option := range slices.Concat(routingOptions, multicastOptions) {
+		t[unix.SYS_SETSOCKOPT].add(when(notify, equals(1, uint32(option.level)), equals(2, uint32(option.name))))
+	}
+	t[unix.SYS_SETSOCKOPT].add(when(allow))
 }
 
 func (t *table) addProcessCalls() {

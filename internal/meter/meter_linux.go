@@ -26,22 +26,38 @@ type Usage struct {
 	Memory int64
 }
 
+// Config describes the run to watch.
+type Config struct {
+	Limits policy.Limits
+	Group  *cgroup.Group
+	// Root is the process that the run lies beneath.
+	Root    proc.PID
+	Started time.Time
+	// Sample asks for the tree's peak memory even where no limit needs it.
+	Sample bool
+	// SharedEntries lists what the run has made in shared folders.
+	SharedEntries func() []string
+	// Exceeded is called at most once, when the run passes a limit.
+	Exceeded func(policy.Limit)
+}
+
 // Meter watches one run.
 type Meter struct {
-	limits  policy.Limits
-	group   *cgroup.Group
+	Config
 	tree    tree
-	started time.Time
 	usage   Usage
 	stop    chan struct{}
 	stopped chan struct{}
 }
 
-// Start watches the processes beneath root, and calls exceeded once if they
-// pass a limit. Without limits it takes no samples, unless told to.
-func Start(limits policy.Limits, group *cgroup.Group, root proc.PID, started time.Time, sample bool, exceeded func(policy.Limit)) *Meter {
-	m := &Meter{limits: limits, group: group, tree: tree{root: root}, started: started, stop: make(chan struct{}), stopped: make(chan struct{})}
-	sample = sample || limits.CPU > 0 || limits.Memory > 0 || limits.Pids > 0
+// Start begins watching.
+func Start(config Config) *Meter {
+	m := &Meter{
+		Config: config, tree: tree{root: config.Root, sharedEntries: config.SharedEntries},
+		stop: make(chan struct{}), stopped: make(chan struct{}),
+	}
+	limits := config.Limits
+	sample := config.Sample || limits.CPU > 0 || limits.Memory > 0 || limits.Pids > 0
 	if !sample && limits.Wall == 0 {
 		close(m.stopped)
 		return m
@@ -49,7 +65,7 @@ func Start(limits policy.Limits, group *cgroup.Group, root proc.PID, started tim
 	go func() {
 		defer close(m.stopped)
 		if limit := m.watch(sample); limit != "" {
-			exceeded(limit)
+			m.Exceeded(limit)
 		}
 	}()
 	return m
@@ -57,8 +73,8 @@ func Start(limits policy.Limits, group *cgroup.Group, root proc.PID, started tim
 
 func (m *Meter) watch(sample bool) policy.Limit {
 	var wall, next <-chan time.Time
-	if m.limits.Wall > 0 {
-		wall = time.After(time.Until(m.started.Add(time.Duration(m.limits.Wall))))
+	if m.Limits.Wall > 0 {
+		wall = time.After(time.Until(m.Started.Add(time.Duration(m.Limits.Wall))))
 	}
 	for pause := time.Millisecond; ; {
 		if sample {
@@ -76,8 +92,8 @@ func (m *Meter) watch(sample bool) policy.Limit {
 			return limit
 		}
 		pause = min(2*pause, interval)
-		if m.limits.CPU > 0 { // wake no later than all processors together could use up the rest
-			pause = min(pause, max(time.Millisecond, (time.Duration(m.limits.CPU)-m.usage.CPU)/time.Duration(runtime.NumCPU())))
+		if m.Limits.CPU > 0 { // wake no later than all processors together could use up the rest
+			pause = min(pause, max(time.Millisecond, (time.Duration(m.Limits.CPU)-m.usage.CPU)/time.Duration(runtime.NumCPU())))
 		}
 		pause = max(pause, min(restRatio*(ownCPU()-began), 10*interval))
 	}
@@ -87,15 +103,15 @@ func (m *Meter) watch(sample bool) policy.Limit {
 func ownCPU() time.Duration { return proc.PID(unix.Getpid()).CPU() }
 
 func (m *Meter) sample() policy.Limit {
-	now := m.tree.measure(m.usage.Memory, m.group.Memory == nil)
-	if m.group.Memory != nil {
-		now.memory = m.group.Memory.Used()
+	now := m.tree.measure(m.usage.Memory, m.Group.Memory == nil)
+	if m.Group.Memory != nil {
+		now.memory = m.Group.Memory.Used()
 	}
 	m.usage.CPU, m.usage.Memory = max(m.usage.CPU, now.cpu), max(m.usage.Memory, now.memory)
 	switch {
-	case m.group.Memory == nil && m.limits.Memory > 0 && now.memory > int64(m.limits.Memory):
+	case m.Group.Memory == nil && m.Limits.Memory > 0 && now.memory > int64(m.Limits.Memory):
 		return policy.MemoryLimit
-	case m.group.Pids == nil && m.limits.Pids > 0 && now.tasks > int(m.limits.Pids):
+	case m.Group.Pids == nil && m.Limits.Pids > 0 && now.tasks > int(m.Limits.Pids):
 		return policy.PidsLimit
 	}
 	return m.counters()
@@ -103,16 +119,16 @@ func (m *Meter) sample() policy.Limit {
 
 // counters checks what is still known once the processes are gone.
 func (m *Meter) counters() policy.Limit {
-	if m.group.CPU != nil {
-		m.usage.CPU = m.group.CPU.Used()
+	if m.Group.CPU != nil {
+		m.usage.CPU = m.Group.CPU.Used()
 	}
 	switch {
-	case m.group.Memory != nil && m.group.Memory.Exceeded():
-		m.usage.Memory = int64(m.limits.Memory)
+	case m.Group.Memory != nil && m.Group.Memory.Exceeded():
+		m.usage.Memory = int64(m.Limits.Memory)
 		return policy.MemoryLimit
-	case m.group.Pids != nil && m.group.Pids.Exceeded():
+	case m.Group.Pids != nil && m.Group.Pids.Exceeded():
 		return policy.PidsLimit
-	case m.limits.CPU > 0 && m.usage.CPU >= time.Duration(m.limits.CPU):
+	case m.Limits.CPU > 0 && m.usage.CPU >= time.Duration(m.Limits.CPU):
 		return policy.CPULimit
 	}
 	return ""
@@ -121,7 +137,7 @@ func (m *Meter) counters() policy.Limit {
 // Finish takes the kernel's totals for the ended run. It returns the usage, and
 // a limit that the run passed too late for a sample to see.
 func (m *Meter) Finish(total unix.Rusage) (Usage, policy.Limit) {
-	m.usage.Wall = time.Since(m.started)
+	m.usage.Wall = time.Since(m.Started)
 	close(m.stop)
 	<-m.stopped
 	m.usage.CPU = max(m.usage.CPU, time.Duration(total.Utime.Nano()+total.Stime.Nano()))
@@ -130,8 +146,8 @@ func (m *Meter) Finish(total unix.Rusage) (Usage, policy.Limit) {
 	var ours unix.Rusage
 	if unix.Getrusage(unix.RUSAGE_SELF, &ours) == nil && total.Maxrss > ours.Maxrss || m.usage.Memory == 0 {
 		peak := total.Maxrss<<10 - m.tree.mappedFiles
-		if m.limits.Memory > 0 {
-			peak = min(peak, int64(m.limits.Memory))
+		if m.Limits.Memory > 0 {
+			peak = min(peak, int64(m.Limits.Memory))
 		}
 		m.usage.Memory = max(m.usage.Memory, peak)
 	}

@@ -11,6 +11,8 @@ import (
 // tree measures the processes beneath root through /proc.
 type tree struct {
 	root proc.PID
+	// sharedEntries lists what the run has made in shared folders.
+	sharedEntries func() []string
 	// seenCPU is each living process's time at the last sample, and observed all the growth ever seen.
 	seenCPU  map[proc.PID]time.Duration
 	observed time.Duration
@@ -31,6 +33,8 @@ func (t *tree) measure(peak int64, withMemory bool) (now reading) {
 	now.cpu = stat.ChildrenCPU
 	seenCPU := make(map[proc.PID]time.Duration, len(t.seenCPU))
 	var owners []proc.PID
+	var mapped int64
+	inFiles := memoryFiles{}
 	for pid, stat := range t.root.Descendants() {
 		own := pid.CPU()
 		seenCPU[pid] = own
@@ -41,19 +45,26 @@ func (t *tree) measure(peak int64, withMemory bool) (now reading) {
 		t.mappedFiles = max(t.mappedFiles, kilobytes(status, "RssFile"))
 		if withMemory && !sharesMemory(pid, stat.Parent) {
 			owners = append(owners, thread)
-			now.memory += kilobytes(status, "RssAnon", "RssShmem", "VmSwap")
+			now.memory += kilobytes(status, "RssAnon", "VmSwap")
+			mapped += kilobytes(status, "RssShmem")
+			inFiles.addOpen(thread)
 		}
 	}
 	// The kernel drops the time of children whose parent ignores SIGCHLD. The growth that we saw keeps it.
 	t.seenCPU, now.cpu = seenCPU, max(now.cpu, t.observed)
-	if len(owners) > 1 && now.memory > peak {
+	if withMemory {
+		inFiles.addNamed(t.sharedEntries())
+	}
+	if len(owners) > 1 && now.memory+max(mapped, inFiles.total()) > peak {
 		// Processes share pages after a fork. Their proportional sizes count each page once.
-		now.memory = 0
+		now.memory, mapped = 0, 0
 		for _, pid := range owners {
 			sizes, _ := proc.ReadTable(pid.Path("smaps_rollup"))
-			now.memory += kilobytes(sizes, "Pss_Anon", "Pss_Shmem", "SwapPss")
+			now.memory += kilobytes(sizes, "Pss_Anon", "SwapPss")
+			mapped += kilobytes(sizes, "Pss_Shmem")
 		}
 	}
+	now.memory += max(mapped, inFiles.total()) // the files may be what is mapped
 	return now
 }
 

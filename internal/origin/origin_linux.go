@@ -3,6 +3,8 @@ package origin
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -55,8 +57,9 @@ type Tracker struct {
 	packedRefs
 	ledger ledger
 
-	mu    sync.Mutex
-	known map[ID]policy.Origin
+	mu     sync.Mutex
+	known  map[ID]policy.Origin
+	shared map[string]bool
 }
 
 // NewTracker keeps what must outlast the run in ledgerFolder, which it makes when first needed.
@@ -65,6 +68,7 @@ func NewTracker(ledgerFolder string, repository policy.Repository) *Tracker {
 		packedRefs: packedRefs{path: repository.Common + "/packed-refs"},
 		ledger:     ledger{folder: ledgerFolder},
 		known:      map[ID]policy.Origin{},
+		shared:     map[string]bool{},
 	}
 }
 
@@ -102,8 +106,16 @@ func (t *Tracker) Remember(path string, id ID, origin policy.Origin) {
 	defer t.mu.Unlock()
 	t.known[id] = origin
 	if origin == policy.FromWorkspace {
+		t.shared[path] = true
 		thread.Ordinary(func() { t.ledger.add(path, id) })
 	}
+}
+
+// SharedEntries lists the entries of shared folders that this run has made.
+func (t *Tracker) SharedEntries() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Keys(t.shared))
 }
 
 // Forget notes that the file has lost this path, and with gone set, its last one.
@@ -111,6 +123,7 @@ func (t *Tracker) Forget(path string, id ID, gone bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.known[id] == policy.FromWorkspace {
+		delete(t.shared, path)
 		thread.Ordinary(func() { t.ledger.remove(path) })
 	}
 	if gone {
