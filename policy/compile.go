@@ -103,6 +103,9 @@ func (p *Policy) normalise() error {
 	if l := p.Limits; min(int64(l.CPU), int64(l.Wall), int64(l.Memory), int64(l.Pids), int64(l.Output)) < 0 {
 		return errors.New("limits: a limit cannot be negative; leave it zero for none")
 	}
+	if p.Limits.Memory > 0 && p.Limits.Memory < 1<<20 {
+		return fmt.Errorf("limits.memory: no program fits in %d bytes; add a unit, as in 256M", p.Limits.Memory)
+	}
 	return errors.Join(
 		check("mode", string(p.Mode), &p.Mode),
 		check("files.read_scope", string(p.Files.ReadScope), &p.Files.ReadScope),
@@ -116,7 +119,7 @@ func (p *Policy) normalise() error {
 // between the two: replacing one would move the path out from under its rule.
 func (r *Rules) restrict(set ruleSet, written string, names glob, d Decision) (target string) {
 	target, via := r.host.Links.Resolve(written)
-	if target == "/dev/null" {
+	if target == "/dev/null" && len(via) > 0 {
 		target = via[len(via)-1] // a dotfile switched off, not a secret stored there
 	}
 	set.add(target, names, d)

@@ -71,10 +71,12 @@ func (r *Rules) decideChange(q Request, facts Facts) Decision {
 		return d
 	}
 	if r.gitFolders.match(q.Path) != nil {
-		if r.policy.Files.Git != GitCommit || !r.host.Repository.holds(q.Path) {
+		switch {
+		case r.policy.Files.Git != GitCommit:
 			return gitProtected
-		}
-		if d.Allowed {
+		case !r.host.Repository.holds(q.Path):
+			return gitElsewhere
+		case d.Allowed:
 			return r.host.Repository.decideCommit(q, facts)
 		}
 	}
@@ -87,7 +89,7 @@ func (r *Rules) decideChange(q Request, facts Facts) Decision {
 	return d
 }
 
-var ownSharedEntry = allow("shared folder: made by this workspace")
+var ownSharedEntry = allow("shared folder: new, or made by this workspace")
 
 func (r *Rules) decideWritable(q Request, facts Facts) Decision {
 	grant := r.writable.match(q.Path)

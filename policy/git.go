@@ -22,7 +22,9 @@ type Repository struct {
 var (
 	gitProtected = deny("protected: .git",
 		"commit with --git commit; for git init or clone, use $TMPDIR or --git write")
-	gitSettings = deny("git: commit leaves hooks, config and history alone",
+	gitElsewhere = deny("protected: .git",
+		"--git commit covers only the workspace's own repository; for git init or clone, use $TMPDIR or --git write")
+	gitSettings = deny("git: commit changes only the index, new objects and the run's own refs",
 		"do this step outside the run, or use --git write")
 	gitOtherRef = deny("git: commit moves only the run's own branches",
 		"make a branch of your own with git switch -c NAME, or use --git write")
@@ -56,6 +58,13 @@ func (g Repository) granted() []string {
 
 func (g Repository) holds(p string) bool { return Within(p, g.Folder) || Within(p, g.Common) }
 
+// RepacksRefs reports whether a rename is git putting a new packed-refs in place.
+// git does that whenever it deletes a ref, even a loose one. At level commit a guard
+// may report success for it if the refs are the same, and leave the old file alone.
+func (r *Rules) RepacksRefs(from, to string) bool {
+	return r.policy.Files.Git == GitCommit && to == r.host.Repository.Common+"/packed-refs" && from == to+".new"
+}
+
 // decideCommit judges a change inside the repository at level commit. It lists
 // what is allowed, so a file that a later git invents is refused.
 func (g Repository) decideCommit(q Request, facts Facts) Decision {
@@ -77,7 +86,8 @@ func (g Repository) decideCommit(q Request, facts Facts) Decision {
 	ref := strings.TrimSuffix(strings.TrimPrefix(name, "logs/"), ".lock")
 	switch {
 	case Within(name, "objects/info"):
-	case strings.HasPrefix(name, "objects/") || Within(name, "lfs") || Within(name, "rr-cache") || name == "packed-refs.lock":
+	case strings.HasPrefix(name, "objects/") || Within(name, "lfs") || Within(name, "rr-cache"),
+		name == "packed-refs.lock" || name == "packed-refs.new":
 		return onlyNew(q, facts)
 	case Within(ref, "refs/heads") || Within(ref, "refs/tags"):
 		return g.decideRef(q, ref, facts)

@@ -48,7 +48,9 @@ func (e Endpoint) parse() (endpoint, error) {
 		}
 		parsed.port, host = uint16(port), host[:colon]
 	}
-	host = strings.TrimSuffix(strings.TrimPrefix(host, "["), "]")
+	if strings.HasPrefix(host, "[") && strings.HasSuffix(host, "]") {
+		host = host[1 : len(host)-1]
+	}
 	if address, err := netip.ParseAddr(host); err == nil {
 		parsed.network = netip.PrefixFrom(address.Unmap(), address.Unmap().BitLen())
 		return parsed, nil
@@ -58,7 +60,8 @@ func (e Endpoint) parse() (endpoint, error) {
 		return parsed, nil
 	}
 	labels := strings.TrimPrefix(host, "*.")
-	if host != "*" && (strings.Trim(labels, "0123456789.") == "" || strings.Trim(labels, "abcdefghijklmnopqrstuvwxyz0123456789._-") != "") {
+	numeric, foreign := strings.Trim(labels, "0123456789.") == "", strings.Trim(labels, "abcdefghijklmnopqrstuvwxyz0123456789._-") != ""
+	if host != "*" && (numeric || foreign || strings.Contains("."+labels, "..")) {
 		return endpoint{}, malformed
 	}
 	parsed.name = host
@@ -130,7 +133,7 @@ func (r *Rules) decideSocket(q Request) Decision {
 	case q.Address.Port() == 53:
 		return deny("network: no name lookups", "fetch what you need before the run, or open the network with --net '*'")
 	case address.IsLoopback():
-		return deny("network: a local service outside the run", "").withFlag(netFlag)
+		return deny("network: a local port that is not the run's own", "").withFlag(netFlag)
 	}
 	return deny("network: off", "").withFlag(netFlag)
 }

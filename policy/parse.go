@@ -24,6 +24,9 @@ func Parse(name string, data []byte) (Policy, error) {
 	var p Policy
 	err := toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(&p)
 	if err == nil {
+		if line, err := reread(data, &p); err != nil {
+			return Policy{}, fmt.Errorf("%s:%d: %w", name, line, err)
+		}
 		return p, nil
 	}
 	located, ok := errors.AsType[*toml.DecodeError](err)
@@ -57,8 +60,7 @@ type schemaKey struct{ name, shape string }
 func schema(table reflect.Type, prefix string) []schemaKey {
 	var keys []schemaKey
 	for field := range table.Fields() {
-		name, _, _ := strings.Cut(field.Tag.Get("toml"), ",")
-		key := schemaKey{prefix + name, `one value in quotes, like "text"`}
+		key := schemaKey{prefix + keyOf(field), `one value in quotes, like "text"`}
 		switch kind := field.Type.Kind(); {
 		case kind == reflect.Struct:
 			key.shape = "its keys under a [" + key.name + "] line"

@@ -118,8 +118,13 @@ func TestChoicesIgnoreLetterCase(t *testing.T) {
 	equal(t, "choices", []any{p.Mode, p.Files.ReadScope, p.Files.Git, p.Env.Inherit}, []any{ReadOnly, ReadSystem, GitCommit, InheritCore})
 }
 
+func TestParseLowersCase(t *testing.T) {
+	p := parse(t, "mode = 'Read-Only'\nnetwork.allow = ['API.Example.com']\napprovals.policy = 'Never'")
+	equal(t, "values", []any{p.Mode, p.Network.Allow[0], p.Approvals.Policy}, []any{ReadOnly, Endpoint("api.example.com"), AskNever})
+}
+
 func TestBareNumbersForLimits(t *testing.T) {
-	got := parse(t, "[limits]\ncpu = '2'\nwall = 1.5\nmemory = 1_048_576\npids = 64\noutput = '10'").Limits
+	got := parse(t, "[limits]\ncpu = 2\nwall = 1.5\nmemory = 1_048_576\npids = 64\noutput = '10'").Limits
 	want := Limits{CPU: Duration(2 * time.Second), Wall: Duration(1500 * time.Millisecond), Memory: 1 << 20, Pids: 64, Output: 10}
 	equal(t, "limits", got, want)
 }
@@ -139,6 +144,16 @@ func TestParseErrorsNameFileLineAndFix(t *testing.T) {
 		{"[env]\nignore_default_excludes = 'yes'", "p.toml:2: ", "true or false"},
 		{"[limits]\nmemory = 'lots'", "p.toml:2: ", "256M"},
 		{"[limits]\ncpu = 'soon'", "p.toml:2: ", "2s"},
+		{"[limits]\ncpu = -1", "p.toml:2: ", "above zero"},
+		{"[limits]\npids = 0", "p.toml:2: ", "from 1 to"},
+		{"\nmode = 'readonly'", "p.toml:2: ", "read-only"},
+		{"[files]\nread_scope = ''", "p.toml:2: ", "system"},
+		{"[approvals]\npolicy = 'sometimes'", "p.toml:2: ", "on-request"},
+		{"[files]\ndeny = [\n'a',\n'b/[c',\n]", "p.toml:4: ", "close each ["},
+		{"[files]\ndeny = ['$HOME/x']", "p.toml:2: ", "write ~"},
+		{"[files]\ndeny = [1]", "p.toml:2: ", "files.deny"},
+		{"[network]\nallow = ['https://example.com']", "p.toml:2: ", "localhost:5432"},
+		{"[env]\nexclude = ['A[']", "p.toml:2: ", "close each ["},
 		{"mode = 'read-only'\nmode = 'read-only'", "p.toml:2: ", "mode"},
 		{"\xff\xfem\x00o\x00", "p.toml:1: ", "save the file as UTF-8"},
 		{strings.Repeat("\n", MaxFileSize+1), "p.toml: ", "16M"},

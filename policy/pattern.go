@@ -16,6 +16,7 @@ type Pattern string
 
 const (
 	globCharacters = `*?[{\`
+	escapable      = globCharacters + "]}"
 	// maxGlobNames keeps a glob's positions within one progress word.
 	maxGlobNames = 62
 )
@@ -39,7 +40,7 @@ func (p Pattern) validate() error {
 	case written[0] == '~' && written != "~" && written[1] != '/':
 		return fmt.Errorf("%q: only ~/ is expanded; write the full path", written)
 	case written[0] == '!':
-		return fmt.Errorf("%q: a pattern cannot be negated; write ./%s for a name that starts with !", written, written)
+		return fmt.Errorf("%q: a pattern cannot be negated; if the name really starts so, write ./%s", written, written)
 	case slices.Contains(names, ".."):
 		return fmt.Errorf("%q has .. after a wildcard; write the path without it", written)
 	case len(names) > maxGlobNames:
@@ -53,11 +54,20 @@ func (p Pattern) validate() error {
 // split returns the folder before the first wildcard, and the glob beneath it.
 func (p Pattern) split() (anchor string, names glob) {
 	written := string(p)
-	wildcard := strings.IndexAny(written, globCharacters)
-	if wildcard < 0 {
-		return written, nil
+	// An escaped character is no wildcard, and belongs to the folder without its backslash.
+	var plain []byte
+	cut, plainCut, wildcard := 0, 0, false
+	for i := 0; i < len(written) && !wildcard; i++ {
+		if written[i] == '\\' && i+1 < len(written) && strings.IndexByte(escapable, written[i+1]) >= 0 {
+			i++
+		} else if wildcard = strings.IndexByte(globCharacters, written[i]) >= 0; written[i] == '/' {
+			cut, plainCut = i+1, len(plain)+1
+		}
+		plain = append(plain, written[i])
 	}
-	cut := strings.LastIndexByte(written[:wildcard], '/') + 1
+	if !wildcard {
+		return string(plain), nil
+	}
 	for name := range strings.SplitSeq(written[cut:], "/") {
 		if name != "" && name != "." {
 			names = append(names, name)
@@ -66,14 +76,14 @@ func (p Pattern) split() (anchor string, names glob) {
 	for len(names) > 0 && names[len(names)-1] == "**" {
 		names = names[:len(names)-1]
 	}
-	return written[:cut], names
+	return string(plain[:plainCut]), names
 }
 
 // Literal returns the pattern that matches the path and nothing else.
 func Literal(path string) Pattern {
 	var escaped []byte
 	for _, b := range []byte(path) {
-		if strings.IndexByte(globCharacters+"]}", b) >= 0 {
+		if strings.IndexByte(escapable, b) >= 0 {
 			escaped = append(escaped, '\\')
 		}
 		escaped = append(escaped, b)

@@ -81,7 +81,7 @@ func (a *AskPolicy) UnmarshalText(text []byte) error {
 func choose[T ~string](value *T, text []byte, choices ...T) error {
 	chosen := T(strings.ToLower(strings.TrimSpace(string(text))))
 	if !slices.Contains(choices, chosen) {
-		return fmt.Errorf("%q is not a choice; use one of %q", text, choices)
+		return fmt.Errorf("%q is not a choice; use %s", text, strings.ReplaceAll(strings.Trim(fmt.Sprint(choices), "[]"), " ", " or "))
 	}
 	*value = chosen
 	return nil

@@ -39,6 +39,9 @@ func survey(spec Spec, id string) (*boundary, error) {
 	if b.Log, err = b.ownFile(cmp.Or(spec.Audit, b.Places.AuditLog())); err != nil {
 		return nil, err
 	}
+	if info, err := os.Stat(b.Log); err == nil && !info.Mode().IsRegular() {
+		return nil, logFailure(fmt.Errorf("%s is not a regular file", b.Log))
+	}
 	private := slices.Clone(spec.Private)
 	if spec.Result != "" {
 		if b.resultFile, err = b.ownFile(spec.Result); err != nil {

@@ -61,16 +61,16 @@ func Explain(spec Spec, op policy.Op, target string) (policy.Decision, string, e
 
 func parseAddress(op policy.Op, target string) (netip.AddrPort, error) {
 	name, port, _ := strings.Cut(target, ":")
-	if name == "localhost" || name == "" {
-		target = "127.0.0.1:" + port
-	}
 	address, err := netip.ParseAddrPort(target)
+	if name == "localhost" || name == "" {
+		address, err = netip.ParseAddrPort("127.0.0.1:" + port)
+	}
 	if number, bad := strconv.ParseUint(port, 10, 16); err != nil && bad == nil && op == policy.Connect {
 		// No rule goes by name, so a host fares like any address that no rule lists.
 		return netip.AddrPortFrom(netip.IPv4Unspecified(), uint16(number)), nil
 	}
 	if err != nil {
-		return address, fmt.Errorf("%q is not an address; write it like localhost:8080, [::1]:80 or ./app.sock", target)
+		return address, fmt.Errorf("%q is not an address with a port; write it like localhost:8080, [::1]:80 or ./app.sock", target)
 	}
 	if op == policy.Listen && address.Addr().IsUnspecified() { // a run's wildcard is narrowed
 		address = netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), address.Port())

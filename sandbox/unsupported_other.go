@@ -5,6 +5,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"os"
 	"runtime"
 
 	"enforce/policy"
@@ -21,6 +22,9 @@ func Refuse(_ Spec, reason error) (Result, error) {
 	result.fail(reason)
 	return result, reason
 }
+
+// Exit ends the program with the exit code.
+func (r Result) Exit() { os.Exit(r.ExitCode) }
 
 // Rules refuses, as this system has no guard.
 func Rules(Spec) (*policy.Rules, error) { return nil, errNoGuard }

@@ -90,7 +90,7 @@ func withLog(action func(c *cli.Context, log string) error) cli.ActionFunc {
 			err = action(c, log)
 		}
 		if errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("there is no log at %s; the first run makes one", log)
+			return fmt.Errorf("there is no log at %s; name the file that the runs wrote to", log)
 		}
 		return err
 	}

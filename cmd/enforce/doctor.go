@@ -26,7 +26,7 @@ func doctorCommand() *cli.Command {
 		Flags:       []cli.Flag{jsonFlag()},
 		Action: func(c *cli.Context) error {
 			self, err := os.Executable()
-			if err != nil {
+			if err = cmp.Or(arguments(c, 0, 0), err); err != nil {
 				return err
 			}
 			report, err := doctor.Examine(c.Context, []string{self, probeName})

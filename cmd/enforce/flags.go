@@ -63,7 +63,7 @@ func (b *boundaryFlags) list() []cli.Flag {
 	p := &b.policy
 	return []cli.Flag{
 		flag("mode", "`MODE` is read-only, workspace-write (default) or danger-full-access", parsed(&p.Mode)),
-		flag("workspace", "the `DIR` that the run may change (default: the current one)", plain(&b.spec.Workspace)),
+		flag("workspace", "the `DIR` that the run may change, and starts in unless it is there already (default: the current one)", plain(&b.spec.Workspace)),
 		flag("policy", "add the rules of a TOML `FILE`", b.addFile),
 		flag("env", "pass on or set a variable, secret or not: `NAME[=VALUE]`", b.addVariable),
 		flag("user", "as root, run as `USER[:GROUP]`", plain(&b.spec.User)),
@@ -84,7 +84,7 @@ func (b *boundaryFlags) list() []cli.Flag {
 		flag("wall", "elapsed `TIME`, such as 10m", parsed(&p.Limits.Wall)),
 		flag("memory", "`SIZE` of memory in use, such as 256M", parsed(&p.Limits.Memory)),
 		flag("pids", "`NUMBER` of processes and threads", parsed(&p.Limits.Pids)),
-		flag("output", "`SIZE` of both output streams together", parsed(&p.Limits.Output)),
+		flag("output", "`SIZE` of both output streams together, which become pipes", parsed(&p.Limits.Output)),
 	}
 }
 

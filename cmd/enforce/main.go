@@ -89,7 +89,9 @@ func prepare(commands []*cli.Command) {
 }
 
 func usageError(c *cli.Context, err error, _ bool) error {
-	return fmt.Errorf("%w; see %s --help", err, c.Command.HelpName)
+	// The flag package spells every flag with one dash.
+	problem := strings.NewReplacer("for flag -", "for --", "defined: -", "defined: --", "argument: -", "argument: --").Replace(err.Error())
+	return fmt.Errorf("%s; see %s --help", problem, c.Command.HelpName)
 }
 
 func unknownCommand(c *cli.Context) error {

@@ -35,7 +35,8 @@ func runCommand() *cli.Command {
 			if err != nil {
 				complain(err)
 			}
-			return exitStatus(result.ExitCode)
+			result.Exit()
+			return nil
 		},
 	}
 }

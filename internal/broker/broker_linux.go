@@ -17,6 +17,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -72,8 +73,10 @@ type Broker struct {
 
 	// names keeps a name from changing its type while a rename or a bind relies on it.
 	names sync.RWMutex
-	owned registry
-	ipc   ipcObjects
+	// narrowed is the thread that has just been given a loopback address for a wildcard, and does not listen yet.
+	narrowed atomic.Uint32
+	owned    registry
+	ipc      ipcObjects
 }
 
 // New prepares a broker, so that it is ready by the time the command starts.

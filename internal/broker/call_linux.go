@@ -149,6 +149,16 @@ func readValue[T any](c *call, address uint64) (value T, err error) {
 	return value, err
 }
 
+func writeValue[T any](c *call, address uint64, value T) error {
+	if !c.waiting() {
+		return unix.ESRCH
+	}
+	size := unsafe.Sizeof(value)
+	_, err := unix.ProcessVMWritev(int(c.caller), []unix.Iovec{{Base: (*byte)(unsafe.Pointer(&value)), Len: uint64(size)}},
+		[]unix.RemoteIovec{{Base: uintptr(address), Len: int(size)}}, 0)
+	return err
+}
+
 // text copies a string from the caller's memory, never reading into a page that it does not reach.
 func (c *call) text(address uint64) (string, error) {
 	const page, usualLength = 4096, 256

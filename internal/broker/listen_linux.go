@@ -47,6 +47,9 @@ func (c *call) bindInternet(s socket, at address) error {
 	if local.Addr().IsUnspecified() && !client {
 		local = netip.AddrPortFrom(s.loopback(), local.Port())
 		at.setHost(local.Addr())
+		if s.family == unix.AF_INET6 && s.kind == unix.SOCK_STREAM {
+			c.narrowed.Store(c.caller)
+		}
 	}
 	if d := c.Rules.Decide(policy.Request{Op: policy.Listen, Address: local}, nil); !d.Allowed && !client {
 		return c.deny(policy.Listen, local.String(), d, unix.EACCES)
@@ -154,6 +157,7 @@ func (c *call) listen() error {
 	if !s.internet() || s.kind != unix.SOCK_STREAM {
 		return unix.Listen(s.fd, c.int(1))
 	}
+	c.narrowed.CompareAndSwap(c.caller, 0)
 	// Listening on an unbound socket would bind every interface. On a bound one this fails, and changes nothing.
 	_ = internetAddress(s.family, netip.AddrPortFrom(s.loopback(), 0)).call(unix.SYS_BIND, s.fd)
 	if _, err = c.judgeListener(s); err != nil {

@@ -2,6 +2,8 @@ package broker
 
 import (
 	"errors"
+	"io"
+	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -108,13 +110,18 @@ func (c *call) unlink(at int, address uint64, flags int) error {
 		return unix.ENOTDIR
 	}
 	// As with rmdir -p, programs remove folders until one is not empty. That is no denial.
-	if d := c.decide(policy.Delete, n, n.kind()); !d.Allowed && n.kind() == policy.Folder && hasEntries(n) {
+	if n.kind() == policy.Folder && !c.decide(policy.Delete, n, policy.Folder).Allowed && hasEntries(n) {
 		return unix.ENOTEMPTY
 	}
-	if _, err = c.judge(policy.Delete, n, n.kind()); err != nil {
-		return err
+	return c.remove(n, flags)
+}
+
+func (c *call) remove(n *node, flags int) error {
+	_, err := c.judge(policy.Delete, n, n.kind())
+	if err == nil {
+		err = unix.Unlinkat(n.folder, n.name, flags)
 	}
-	if err = unix.Unlinkat(n.folder, n.name, flags); err == nil {
+	if err == nil {
 		c.forget(n)
 	}
 	return err
@@ -160,6 +167,8 @@ func (c *call) rename(fromAt int, fromAddress uint64, toAt int, toAddress uint64
 		return unix.ENOENT
 	case flags&unix.RENAME_NOREPLACE != 0 && to.exists():
 		return unix.EEXIST
+	case c.Rules.RepacksRefs(from.path, to.path) && c.changesNoRef(from):
+		return c.remove(from, 0)
 	}
 	arrival, err := c.judgeMove(from, to)
 	var back policy.Decision
@@ -180,6 +189,20 @@ func (c *call) rename(fromAt int, fromAddress uint64, toAt int, toAddress uint64
 	}
 	c.remember(arrival, to)
 	return nil
+}
+
+func (c *call) changesNoRef(packed *node) bool {
+	const largest = 64 << 20
+	if packed.kind() != policy.File {
+		return false
+	}
+	file, err := os.Open(packed.handle())
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, largest))
+	return err == nil && len(content) < largest && c.Origins.SameRefs(content)
 }
 
 // judgeMove judges a file's leaving one name and arriving at another.

@@ -7,7 +7,6 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
 )
 
 // The filter cannot see the address in a message, and a stream socket can be
@@ -65,10 +64,8 @@ func (c *call) sendmmsg() error {
 		var sent int
 		sent, whole, err = c.sendHeader(s, at, c.int(3))
 		closeAll(c.opened[kept:]...)
-		if c.opened = c.opened[:kept]; err == nil && c.waiting() {
-			length := binary.NativeEndian.AppendUint32(nil, uint32(sent))
-			_, err = unix.ProcessVMWritev(int(c.caller), []unix.Iovec{{Base: &length[0], Len: 4}},
-				[]unix.RemoteIovec{{Base: uintptr(at) + headerSize, Len: 4}}, 0)
+		if c.opened = c.opened[:kept]; err == nil {
+			err = writeValue(c, at+uint64(headerSize), uint32(sent))
 		}
 		if err == nil {
 			c.value++

@@ -45,7 +45,7 @@ func (s socket) local() (netip.AddrPort, error) {
 func (c *call) refuseSocket() error {
 	family, kind, protocol := c.int(0), c.int(1)&socketTypeMask, c.int(2)
 	denial := refusal.Denial{
-		Op: policy.Connect, Target: fmt.Sprintf("a socket of family %d, type %d, protocol %d", family, kind, protocol),
+		Op: policy.Connect, Target: fmt.Sprintf("socket(%d, %d, %d)", family, kind, protocol),
 		Decision: c.Rules.Decide(policy.Request{Op: policy.Connect}, nil),
 	}
 	// These errors are a kernel's without the feature, so programs do without it.
@@ -115,7 +115,7 @@ func (c *call) destination(s socket, to address) (address, error) {
 	case s.family == unix.AF_NETLINK:
 		return to, nil // without capabilities, the permitted protocols reach only the kernel
 	}
-	return nil, c.deny(policy.Connect, fmt.Sprintf("a socket of family %d", s.family), c.Rules.Decide(policy.Request{Op: policy.Connect}, nil), unix.EACCES)
+	return nil, c.deny(policy.Connect, fmt.Sprintf("socket(%d)", s.family), c.Rules.Decide(policy.Request{Op: policy.Connect}, nil), unix.EACCES)
 }
 
 // judgeInternet may rewrite the address in place.
@@ -145,7 +145,9 @@ func (c *call) judgeInternet(s socket, to address) error {
 	if target.Addr().IsLoopback() && probeBind(s.kind, target) == nil {
 		errno = unix.ECONNREFUSED // the truth, and what a program that waits for its server expects
 	}
-	return c.deny(policy.Connect, target.String(), d, errno)
+	// Python's servers look up the name of their address, and /etc/hosts has none for the one that we chose.
+	ourDoing := target.Port() == 53 && c.narrowed.Load() == c.caller
+	return c.record(refusal.Denial{Op: policy.Connect, Target: target.String(), Decision: d, Probe: ourDoing}, errno)
 }
 
 // serves reports whether what reaches the address goes to the run itself.

@@ -134,6 +134,7 @@ func (t *table) addProcessCalls() {
 	t.set(brokered(signals(1)), unix.SYS_TKILL, unix.SYS_RT_SIGQUEUEINFO)
 	t.set(brokered(signals(2)), unix.SYS_TGKILL, unix.SYS_RT_TGSIGQUEUEINFO)
 	t[unix.SYS_PIDFD_SEND_SIGNAL] = brokered((*call).signalPidfd)
+	t[unix.SYS_RT_SIGACTION] = brokered((*call).restartAfterChildren, when(allow, wide(1, 0)...), when(notify, equals(0, uint32(unix.SIGCHLD))), when(allow))
 	t[unix.SYS_FCNTL] = brokered((*call).fcntl, only(1, unix.F_SETOWN, unix.F_SETOWN_EX)...)
 	t[unix.SYS_PTRACE] = brokered(actsOn(1), only(0, unix.PTRACE_ATTACH, unix.PTRACE_SEIZE)...)
 	t[unix.SYS_PRLIMIT64] = brokered(actsOn(0), itself, when(allow, wide(2, 0)...))

@@ -48,7 +48,7 @@ func (h *Host) CommandEnvironment(rules *policy.Rules, facts policy.Facts) Envir
 		}
 	}
 	if h.Temp != "" {
-		env["TMPDIR"] = h.Temp
+		env["TMPDIR"], env["TMUX_TMPDIR"] = h.Temp, h.Temp
 		h.moveCaches(env, rules.Online())
 	}
 	if !rules.Online() && p.Env.Inherit == policy.InheritAll {
@@ -59,6 +59,9 @@ func (h *Host) CommandEnvironment(rules *policy.Rules, facts policy.Facts) Envir
 	if p.Env.Inherit == policy.InheritAll { // or each tool of a Go build is refused its counter file
 		env["TEST_TELEMETRY_DIR"] = cmp.Or(env["TEST_TELEMETRY_DIR"], os.DevNull)
 	}
+	if p.Env.Inherit == policy.InheritAll && h.Account.UID == 0 { // without capabilities, root cannot give files away
+		env["TAR_OPTIONS"] = strings.TrimSpace(env["TAR_OPTIONS"] + " --no-same-owner")
+	}
 	// These tools would trip over settings that they can see but not read.
 	if closed(h.Home + "/.npmrc") {
 		env["npm_config_userconfig"] = os.DevNull
@@ -66,8 +69,9 @@ func (h *Host) CommandEnvironment(rules *policy.Rules, facts policy.Facts) Envir
 	if p.Files.ReadScope == policy.ReadSystem && (closed(h.Home+"/.gitconfig") || closed(h.Home+"/.config/git/config")) {
 		env["GIT_CONFIG_GLOBAL"] = os.DevNull
 	}
-	if p.Files.Git == policy.GitCommit { // repacking would rewrite objects that the run does not own
-		env["GIT_CONFIG_PARAMETERS"] = strings.TrimSpace(env["GIT_CONFIG_PARAMETERS"] + " 'maintenance.auto=false' 'gc.auto=0'")
+	if p.Files.Git == policy.GitCommit { // repacking rewrites the owner's objects, and tracking a branch the config
+		env["GIT_CONFIG_PARAMETERS"] = strings.TrimSpace(env["GIT_CONFIG_PARAMETERS"] +
+			" 'maintenance.auto=false' 'gc.auto=0' 'branch.autoSetupMerge=false'")
 	}
 	maps.Copy(env, p.Env.Named(h.Env))
 	return env
@@ -118,7 +122,7 @@ func (h *Host) shareCrates(online bool) {
 		switch found, err := cache.Readlink(link); {
 		case download && online && found == target:
 			_ = cache.Remove(link)
-		case !(download && online) && os.IsNotExist(err):
+		case (!download || !online) && os.IsNotExist(err):
 			_ = cache.MkdirAll(filepath.Dir(link), 0o700)
 			_ = cache.Symlink(target, link)
 		}

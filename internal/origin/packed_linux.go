@@ -37,6 +37,16 @@ func (p *packedRefs) Packed(ref string, kind policy.Kind) bool {
 	return kind != policy.Folder && next < len(p.refs) && strings.HasPrefix(p.refs[next], ref+"/")
 }
 
+// SameRefs reports whether a packed-refs file with this content would say what the present one does.
+func (p *packedRefs) SameRefs(content []byte) bool {
+	present, err := os.ReadFile(p.path)
+	// The header and the lines that peel tags add no ref.
+	refs := func(data []byte) []string {
+		return slices.DeleteFunc(slices.Collect(strings.Lines(string(data))), func(line string) bool { return line[0] == '#' || line[0] == '^' })
+	}
+	return (err == nil || errors.Is(err, fs.ErrNotExist)) && slices.Equal(refs(present), refs(content))
+}
+
 func (p *packedRefs) refresh() error {
 	info, err := os.Stat(p.path)
 	if err != nil || os.SameFile(info, p.seen) && info.ModTime().Equal(p.seen.ModTime()) && info.Size() == p.seen.Size() {

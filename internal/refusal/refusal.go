@@ -41,13 +41,13 @@ func (d Denial) Routine() bool {
 		return slices.ContainsFunc(d.Argv, func(word string) bool { return word == "status" || word == "diff" || word == "describe" })
 	case program == "git" && (d.Op == policy.Metadata || d.Op == policy.Link):
 		return mentions(d.Target, "/objects/") // it writes or copies the object instead
-	case (program == "go" || mentions(d.Exe, "/pkg/tool/")) && strings.HasSuffix(strings.TrimSuffix(d.Target, "/go"), "/.config"):
-		return true // on the way to its telemetry folder
+	case (program == "go" || program == "top" || mentions(d.Exe, "/pkg/tool/")) && strings.HasSuffix(strings.TrimSuffix(d.Target, "/go"), "/.config"):
+		return true // on the way to a folder that it does without
 	case d.Op == policy.Delete && program == "rm":
 		return false
 	}
 	return mentions(d.Target, "/__pycache__", "/go/telemetry", "/.bash_history", "/.zsh_history", "/.python_history",
-		"/.node_repl_history", "/.lesshst", "/.wget-hsts", "/.viminf")
+		"/.node_repl_history", "/.lesshs", "/.wget-hsts", "/.viminf", "/.config/procps", "/hsperfdata_")
 }
 
 func mentions(target string, parts ...string) bool {

@@ -112,14 +112,28 @@ func (r *Relay) suspend(w *warden.Warden, sig syscall.Signal) {
 			}
 		}
 	}
-	runtime.LockOSThread()
-	caught := swapAction(sig, &action{})
-	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), sig) // cannot fail for this thread
-	swapAction(sig, &caught)
-	runtime.UnlockOSThread()
+	raise(sig)
 	for pid, stat := range w.PID.Descendants() {
 		if stat.Stopped && (pid == w.Command || slices.Contains(paused, pid)) {
 			_ = unix.Kill(int(pid), unix.SIGCONT) // it may have been killed meanwhile
 		}
 	}
+}
+
+// EndLike ends this process with SIGINT, if that is what ended the command. A
+// shell takes any other ending as a sign that Ctrl-C was dealt with, and goes on
+// with its loop or script. A session's leader has no such shell above it.
+func EndLike(commandSignal int) {
+	if session, _ := unix.Getsid(0); commandSignal == int(unix.SIGINT) && session != os.Getpid() {
+		raise(unix.SIGINT)
+	}
+}
+
+// raise takes the signal's default action, here and now.
+func raise(sig syscall.Signal) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	caught := swapAction(sig, &action{})
+	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), sig) // cannot fail for this thread
+	swapAction(sig, &caught)
 }
