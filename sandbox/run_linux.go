@@ -26,8 +26,11 @@ import (
 	"enforce/policy"
 )
 
-// probeLandlock is a variable so that tests can hold the broker to an older kernel's ABI.
-var probeLandlock = landlock.Probe
+// These are variables so that tests can imitate an older kernel, and a machine without cgroups.
+var (
+	probeLandlock = landlock.Probe
+	newCgroup     = cgroup.New
+)
 
 // run is the state of one call to Run.
 type run struct {
@@ -172,7 +175,7 @@ func (r *run) inOwnFolders(ctx context.Context) (err error) {
 	if err = r.compile(); err != nil {
 		return err
 	}
-	group := cgroup.New("enforce-"+r.result.Run, r.policy.Limits)
+	group := newCgroup("enforce-"+r.result.Run, r.policy.Limits)
 	defer func() { r.warn(group.Remove()) }()
 	setup, err := r.describeCommand()
 	if err != nil {

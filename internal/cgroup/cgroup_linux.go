@@ -22,7 +22,7 @@ import (
 type Group struct {
 	// Folder is the open v2 cgroup to start the command in, or -1.
 	Folder int
-	// Tasks are the open files through which the command joins the v1 cgroups.
+	// Tasks are the open files through which the command joins the other cgroups.
 	Tasks []int
 	// Made lists the folders to remove.
 	Made []string
@@ -83,12 +83,17 @@ func (g *Group) enter(own map[string]string, controller, name string) (place, bo
 		return place{}, false
 	}
 	g.Made = append(g.Made, at.folder)
-	if at.unified {
+	// Starting inside is much quicker than moving in, but containers often refuse the call that does it.
+	if _, _, errno := unix.RawSyscall(unix.SYS_CLONE3, 0, 0, 0); at.unified && errno == unix.EINVAL {
 		folder, err := unix.Open(at.folder, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		g.Folder = folder
 		return at, err == nil
 	}
-	tasks, err := unix.Open(at.file("tasks"), unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	members := "tasks"
+	if at.unified {
+		members = "cgroup.procs"
+	}
+	tasks, err := unix.Open(at.file(members), unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
 		g.Tasks = append(g.Tasks, tasks)
 	}

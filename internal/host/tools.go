@@ -41,8 +41,8 @@ func (h *Host) CommandEnvironment(rules *policy.Rules, facts policy.Facts) Envir
 		return !rules.Decide(policy.Request{Op: policy.Read, Path: target}, facts).Allowed && exists(target)
 	}
 	if h.Account.Switched {
-		for name, value := range map[string]string{"HOME": cmp.Or(h.Account.Home, h.Temp, "/"), "USER": h.Account.Name, "LOGNAME": h.Account.Name} {
-			if _, inherited := env[name]; inherited {
+		for name, value := range map[string]string{"HOME": h.Account.Home, "USER": h.Account.Name, "LOGNAME": h.Account.Name} {
+			if _, inherited := env[name]; inherited && value != "" {
 				env[name] = value
 			}
 		}

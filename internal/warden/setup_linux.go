@@ -23,7 +23,7 @@ type Setup struct {
 	Rlimits map[int]unix.Rlimit
 
 	CgroupFolder int   // an open cgroup v2 to start in, or -1
-	CgroupTasks  []int // the open "tasks" files of cgroups v1 to join
+	CgroupTasks  []int // the open member lists of further cgroups to join
 	// Leftovers are folders to remove, if they are empty, when the supervisor dies.
 	Leftovers []string
 

@@ -1,0 +1,33 @@
+version: "2"
+linters:
+  default: standard
+  enable:
+    - errorlint
+    - gocritic
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - wastedassign
+  settings:
+    errcheck:
+      exclude-functions:
+        # Files that were written are closed with a check. These are the rest.
+        - (*os.File).Close
+        - (*os.Root).Close
+        - (*enforce/audit.Writer).Close
+        - golang.org/x/sys/unix.Close
+        - os.RemoveAll
+        - fmt.Fprintf(*text/tabwriter.Writer)
+        - fmt.Fprintln(*text/tabwriter.Writer)
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+formatters:
+  enable:
+    - gofmt
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
