@@ -25,6 +25,11 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
+  exclusions:
+    rules:
+      # The policy's tests read as policies do without the package's name on every word.
+      - path: ^policy/.*_test\.go
+        text: dot-imports
 formatters:
   enable:
     - gofmt

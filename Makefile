@@ -4,7 +4,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unkn
 export CGO_ENABLED = 0
 TAGS = urfave_cli_no_docs
 
-.PHONY: build test lint clean
+.PHONY: build test bench lint clean
 
 # A copy starts faster than the linker's output, whose pages the kernel caches one by one.
 build:
@@ -13,6 +13,9 @@ build:
 
 test:
 	go test -tags $(TAGS) ./...
+
+bench: build
+	go test -tags $(TAGS) -run '^$$' -bench . -benchtime 1x ./cmd/enforce
 
 lint:
 	golangci-lint run ./...

@@ -40,7 +40,7 @@ func (p Plan) Load(abi ABI) (*Ruleset, error) {
 func (r *Ruleset) grant(file string, access uint64) error {
 	fd, err := unix.Openat2(unix.AT_FDCWD, file, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	if err != nil {
-		return nil //nolint:nilerr // it is gone or closed to us, and a missing grant gives nothing away
+		return nil // it is gone or closed to us, and a missing grant gives nothing away
 	}
 	defer unix.Close(fd)
 	var stat unix.Stat_t

@@ -135,7 +135,7 @@ func TestParseErrorsNameFileLineAndFix(t *testing.T) {
 		{"[files]\n\nwirte = ['a']", "p.toml:3: ", `did you mean "files.write"`},
 		{"\ufeff[files]\r\n\r\nread-scope = 'all'\r\n", "p.toml:3: ", `did you mean "files.read_scope"`},
 		{"[files]\nmemory = '1G'", "p.toml:2: ", `did you mean "limits.memory"`},
-		{"\n[netwrok]\nallow = []", "p.toml:2: ", `did you mean "network"`},
+		{"\n[netwk]\nallow = []", "p.toml:2: ", `did you mean "network"`},
 		{"[[network.http]]\nmethod = ['GET']", "p.toml:2: ", `did you mean "network.http.methods"`},
 		{"[files]\nwrite = 'notes'", "p.toml:2: ", "files.write takes a list"},
 		{"mode = ['read-only']", "p.toml:1: ", "mode takes one value"},

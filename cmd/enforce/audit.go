@@ -118,7 +118,7 @@ func tail(c *cli.Context, log string, filter audit.Filter) error {
 		}
 		return nil
 	})
-	if err != nil && !(errors.Is(err, fs.ErrNotExist) && c.Bool("follow")) {
+	if err != nil && (!errors.Is(err, fs.ErrNotExist) || !c.Bool("follow")) {
 		return err
 	}
 	if _, err = io.WriteString(c.App.Writer, strings.Join(last, "")); err != nil || !c.Bool("follow") {
@@ -153,7 +153,7 @@ func format(c *cli.Context, r audit.Record) string {
 	if c.Bool("json") {
 		return string(r.Line) + "\n"
 	}
-	return text.Visible(r.Event.String()) + "\n"
+	return text.Visible(r.String()) + "\n"
 }
 
 func verify(c *cli.Context, log string) error {

@@ -101,7 +101,7 @@ func compile(calls *table, pass uint64) program {
 	add(len(calls), absent.cases...)
 	add(foreignNumbers)
 	add(2*foreignNumbers, absent.cases...) // negative: a tracer has cancelled the call
-	code := append(make(program, 0, 512), load(archOffset), jump(unix.BPF_JEQ, nativeArch, 1, 0), give(notify), load(numberOffset))
+	code := append(make(program, 0, 512), load(archOffset), jump(unix.BPF_JEQ, nativeArch, 1), give(notify), load(numberOffset))
 	return appendSearch(code, spans)
 }
 
@@ -113,10 +113,10 @@ func appendSearch(code program, spans []span) program {
 	middle, fork := len(spans)/2, len(code)
 	code = appendSearch(append(code, unix.SockFilter{}), spans[:middle])
 	below := len(code) - fork - 1
-	code[fork] = jump(unix.BPF_JGE, spans[middle].first, below, 0)
+	code[fork] = jump(unix.BPF_JGE, spans[middle].first, below)
 	if below > 0xff { // too far for a conditional jump
 		code[fork].Jt, code[fork].Jf = 0, 1
-		code = slices.Insert(code, fork+1, jump(unix.BPF_JA, uint32(below), 0, 0))
+		code = slices.Insert(code, fork+1, jump(unix.BPF_JA, uint32(below), 0))
 	}
 	return appendSearch(code, spans[middle:])
 }
@@ -133,7 +133,7 @@ func appendCases(code program, cases []filterCase) program {
 			if loaded = test.offset; test.mask != wholeWord {
 				code, loaded = append(code, unix.SockFilter{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: test.mask}), wholeWord
 			}
-			code = append(code, jump(unix.BPF_JEQ, test.value, 0, 0))
+			code = append(code, jump(unix.BPF_JEQ, test.value, 0))
 		}
 		if code = append(code, give(next.verdict)); len(next.conditions) == 0 {
 			return code
@@ -154,8 +154,8 @@ func load(offset uint32) unix.SockFilter {
 	return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
 }
 
-func jump(test uint16, value uint32, ifTrue, ifFalse int) unix.SockFilter {
-	return unix.SockFilter{Code: unix.BPF_JMP | test | unix.BPF_K, K: value, Jt: uint8(ifTrue), Jf: uint8(ifFalse)}
+func jump(test uint16, value uint32, ifTrue int) unix.SockFilter {
+	return unix.SockFilter{Code: unix.BPF_JMP | test | unix.BPF_K, K: value, Jt: uint8(ifTrue)}
 }
 
 func give(v verdict) unix.SockFilter {

@@ -13,7 +13,7 @@ import (
 )
 
 // makeEntry judges a new name and makes it.
-func (c *call) makeEntry(n *node, kind policy.Kind, make func() error) error {
+func (c *call) makeEntry(n *node, kind policy.Kind, create func() error) error {
 	if n.exists() {
 		return unix.EEXIST
 	}
@@ -23,14 +23,14 @@ func (c *call) makeEntry(n *node, kind policy.Kind, make func() error) error {
 	}
 	c.names.RLock()
 	defer c.names.RUnlock()
-	if err = make(); err == nil {
+	if err = create(); err == nil {
 		c.remember(d, n)
 	}
 	return err
 }
 
 func (c *call) mkdir(at int, address uint64, mode uint32) error {
-	n, err := c.resolveArgument(policy.Create, at, address, entry)
+	n, err := c.resolveEntry(policy.Create, at, address)
 	if err != nil {
 		return err
 	}
@@ -40,7 +40,7 @@ func (c *call) mkdir(at int, address uint64, mode uint32) error {
 }
 
 func (c *call) mknod(at int, address uint64, mode uint32, device int) error {
-	n, err := c.resolveArgument(policy.Create, at, address, entry)
+	n, err := c.resolveEntry(policy.Create, at, address)
 	if err != nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func (c *call) symlink(textAddress uint64, at int, address uint64) error {
 	if err != nil {
 		return err
 	}
-	n, err := c.resolveArgument(policy.Create, at, address, entry)
+	n, err := c.resolveEntry(policy.Create, at, address)
 	if err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func (c *call) link(fromAt int, fromAddress uint64, toAt int, toAddress uint64, 
 	if err != nil {
 		return err
 	}
-	to, err := c.resolveArgument(policy.Create, toAt, toAddress, entry)
+	to, err := c.resolveEntry(policy.Create, toAt, toAddress)
 	switch {
 	case err != nil:
 		return err
@@ -98,7 +98,7 @@ func (c *call) link(fromAt int, fromAddress uint64, toAt int, toAddress uint64, 
 }
 
 func (c *call) unlink(at int, address uint64, flags int) error {
-	n, err := c.resolveArgument(policy.Delete, at, address, entry)
+	n, err := c.resolveEntry(policy.Delete, at, address)
 	switch {
 	case err != nil:
 		return err

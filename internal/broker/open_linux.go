@@ -125,11 +125,8 @@ func (c *call) openExisting(op policy.Op, n *node, flags int, mode uint32) error
 		return unix.EISDIR
 	}
 	d := c.decide(op, n, kind)
-	held := -1
-	if !d.Allowed {
-		if held = c.heldDescriptor(n, flags); held < 0 {
-			return c.deny(op, n.path, d, unix.EACCES)
-		}
+	if !d.Allowed && c.heldDescriptor(n, flags) < 0 {
+		return c.deny(op, n.path, d, unix.EACCES)
 	}
 	if !c.waiting() {
 		return unix.ESRCH
@@ -140,7 +137,7 @@ func (c *call) openExisting(op policy.Op, n *node, flags int, mode uint32) error
 	fd, err := c.reopen(n, flags&^(unix.O_CREAT|unix.O_NOFOLLOW)|ownFlags)
 	// With --user, /dev/stdout may lead to a pipe or terminal that only the supervisor's user can open.
 	if errors.Is(err, unix.EACCES) && kind != policy.File {
-		if held = c.heldDescriptor(n, flags); held >= 0 {
+		if held := c.heldDescriptor(n, flags); held >= 0 {
 			fd, err = held, nil
 		}
 	}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"errors"
 	"strconv"
 	"unsafe"
 
@@ -85,7 +86,7 @@ func (c *call) kill() error {
 		}
 	}
 	switch {
-	case len(members) == 0 && !everyone && unix.Kill(-group, 0) == unix.ESRCH: //nolint:errorlint // a bare errno
+	case len(members) == 0 && !everyone && errors.Is(unix.Kill(-group, 0), unix.ESRCH):
 		return unix.ESRCH
 	case len(members) == 0:
 		return c.refuseProcess(policy.Signal, "process group "+strconv.Itoa(target), sig == 0)

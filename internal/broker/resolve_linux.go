@@ -81,11 +81,12 @@ func (c *call) resolve(op policy.Op, at int, name string, last following) (*node
 		if rest != "" || slash {
 			rest = "/" + rest
 		}
-		if !c.isMagic(n) {
+		switch {
+		case !c.isMagic(n):
 			name, err = c.linkText(n)
-		} else if rest == "" {
+		case rest == "":
 			return c.jump(op, n)
-		} else {
+		default:
 			name = "."
 			n.folder, err = c.keep(unix.Openat(n.folder, strings.TrimRight(n.name, "/"), pinFlags, 0))
 		}
@@ -255,13 +256,13 @@ func (c *call) describe(op policy.Op, fd int) (n *node, err error) {
 	return n, nil
 }
 
-// resolveArgument resolves the path at an address in the caller's memory.
-func (c *call) resolveArgument(op policy.Op, at int, address uint64, last following) (*node, error) {
+// resolveEntry serves calls that make or remove the name at an address in the caller's memory.
+func (c *call) resolveEntry(op policy.Op, at int, address uint64) (*node, error) {
 	name, err := c.text(address)
 	if err != nil {
 		return nil, err
 	}
-	return c.resolve(op, at, name, last)
+	return c.resolve(op, at, name, entry)
 }
 
 // resolveExisting serves calls that take AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH.

@@ -133,17 +133,18 @@ func (e examination) refused(name, by, probe, target string) Check {
 			denial = record.Event
 		}
 	}
+	unguarded := exec.CommandContext(e.ctx, e.prober[0], append(slices.Clone(e.prober[1:]), probe, target)...).Run() == nil
 	switch {
 	case result.ExitCode == 0:
 		return Check{Name: name, Evidence: "it was NOT refused", Fix: "do not rely on enforce on this machine"}
-	case denial.Op == "":
-		return Check{Name: name, Evidence: "it failed, with no denial in the log", Fix: said}
+	case denial.Op != "" && unguarded:
+		return Check{Name: name, Held: true, By: by, Evidence: fmt.Sprintf("%s denied and logged; works unguarded", denial.Op)}
+	case denial.Op != "":
+		return Check{Name: name, Held: true, By: by, Evidence: fmt.Sprintf("%s denied and logged; also fails unguarded", denial.Op)}
+	case !unguarded && result.Status == sandbox.Exited:
+		return Check{Name: name, Held: true, By: "this machine", Evidence: "refused before enforce sees it"}
 	}
-	evidence := fmt.Sprintf("%s denied and logged; works unguarded", denial.Op)
-	if exec.CommandContext(e.ctx, e.prober[0], append(slices.Clone(e.prober[1:]), probe, target)...).Run() != nil {
-		evidence = fmt.Sprintf("%s denied and logged; also fails unguarded", denial.Op)
-	}
-	return Check{Name: name, Held: true, By: by, Evidence: evidence}
+	return Check{Name: name, Evidence: "it failed, with no denial in the log", Fix: said}
 }
 
 func (e examination) limited(limit policy.Limit, probe string, limits policy.Limits) Check {

@@ -54,7 +54,7 @@ var probes = map[string]func(target string) error{
 		for start := time.Now(); time.Since(start) < patience; {
 			runtime.Gosched()
 		}
-		return nil
+		return errors.New("nothing ended it")
 	},
 	"allocate": func(string) error {
 		memory := bytes.Repeat([]byte{1}, 4*memoryLimit)

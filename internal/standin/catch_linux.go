@@ -9,7 +9,7 @@ import (
 )
 
 // caughtPipe is where the handler writes each signal's number.
-var caughtPipe int
+var caughtPipe int //nolint:unused // the handler reads it
 
 // handlerAddress returns the signal handler, which is a few instructions of assembly.
 func handlerAddress() uint64
@@ -37,7 +37,7 @@ func catch(signals []syscall.Signal) (*os.File, error) {
 // action is the kernel's struct sigaction. Its zero value is the default action.
 type action struct {
 	handler uint64
-	rest    [3]uint64 //nolint:unused // the kernel reads it
+	rest    [3]uint64
 }
 
 const ignore = 1 // SIG_IGN

@@ -63,6 +63,9 @@ const (
 // It returns the child's pid, or a negated errno.
 func clone(trap, a1, a2 uintptr, s *script, command bool) int
 
+// Only the assembly refers to these.
+var _, _ = commandMain, wardenMain
+
 // sys returns a system call's result, or a negated errno.
 //
 //go:nosplit
@@ -77,7 +80,7 @@ func sys(trap, a1, a2, a3, a4 uintptr) int {
 
 //go:nosplit
 //go:norace
-func commandMain(s *script) { //nolint:unused // clone calls it
+func commandMain(s *script) {
 	// Go's handlers must be gone before signals are unblocked. Ignored signals stay ignored.
 	for sig := uintptr(1); sig <= lastSignal; sig++ {
 		if sys(unix.SYS_RT_SIGACTION, sig, uintptr(unsafe.Pointer(&s.action)), uintptr(unsafe.Pointer(&s.old)), sigsetSize) == 0 &&
@@ -101,7 +104,7 @@ func commandMain(s *script) { //nolint:unused // clone calls it
 
 //go:nosplit
 //go:norace
-func wardenMain(s *script) { //nolint:unused // clone calls it
+func wardenMain(s *script) {
 	sys(unix.SYS_PRCTL, unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0)
 	sys(unix.SYS_PRCTL, unix.PR_SET_NAME, s.name, 0, 0)
 	command := clone(s.spawn.trap, s.spawn.args[0], s.spawn.args[1], s, true)

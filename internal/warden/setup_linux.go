@@ -149,7 +149,7 @@ func (w *scribe) dropPrivileges(user *syscall.Credential) {
 		}
 	}
 	if user != nil {
-		groups := append(user.Groups[:len(user.Groups):len(user.Groups)], 0)
+		groups := slices.Concat(user.Groups, []uint32{0}) // never empty
 		uid, gid := uintptr(user.Uid), uintptr(user.Gid)
 		w.call("changing groups", unix.SYS_SETGROUPS, uintptr(len(user.Groups)), address(w, &groups[0]))
 		w.call("changing group", unix.SYS_SETRESGID, gid, gid, gid)
