@@ -84,11 +84,12 @@ func (r Redactor) Values(s string) string {
 func (r Redactor) Arguments(argv []string) []string {
 	masked := make([]string, len(argv))
 	for i, argument := range argv {
-		if marked(argv[:i], argument) {
+		switch {
+		case marked(argv[:i], argument):
 			masked[i] = Mask
-		} else if strings.HasPrefix(argument, "-p") && argument != "-p" && takesPassword(argv[:i]) {
+		case strings.HasPrefix(argument, "-p") && argument != "-p" && takesPassword(argv[:i]):
 			masked[i] = "-p" + Mask
-		} else {
+		default:
 			masked[i] = maskShapes(r.Values(argument))
 		}
 	}

@@ -1,6 +1,7 @@
 package secret
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -57,10 +58,7 @@ git|clone|ssh://git@a.test:22/r.git
 ls|1|/home/me/store|ordinary`) {
 		line = strings.TrimSpace(line)
 		argv := strings.Split(strings.NewReplacer("«", "", "»", "").Replace(line), "|")
-		want := line
-		for strings.Contains(want, "«") {
-			want = want[:strings.Index(want, "«")] + Mask + want[strings.Index(want, "»")+len("»"):]
-		}
+		want := regexp.MustCompile("«.*?»").ReplaceAllString(line, Mask)
 		given := slices.Clone(argv)
 		if got := strings.Join(redactor.Arguments(given), "|"); got != want || !slices.Equal(given, argv) {
 			t.Errorf("\n got %s\nwant %s", got, want)
