@@ -100,6 +100,11 @@ func (r *Rules) Online() bool {
 	})
 }
 
+// Unrestricted reports whether a rule allows every address and port.
+func (r *Rules) Unrestricted() bool {
+	return slices.ContainsFunc(r.allowed, func(e endpoint) bool { return e.name == "*" && e.port == 0 })
+}
+
 func (r *Rules) decideSocket(q Request) Decision {
 	address := q.Address.Addr().Unmap().WithZone("")
 	switch {

@@ -13,11 +13,14 @@ var (
 // decideSystem judges what the kernel makes up: devices, /proc and /sys.
 func (r *Rules) decideSystem(q Request, facts Facts) (d Decision, decided bool) {
 	inDev := Within(q.Path, "/dev") && !Within(q.Path, "/dev/shm")
+	opens := q.Op == Read || q.Op == Write || q.Op == Exec
 	switch {
-	case q.Kind == BlockDevice:
+	case q.Kind == BlockDevice && opens:
 		return deny("system: block devices", "a raw disk would bypass every file rule; use a disk image"), true
 	case q.Kind == CharDevice && inDev:
 		return r.decideDevice(q, facts), true
+	case q.Kind == CharDevice && opens:
+		return deny("system: a device outside /dev", "use its name in /dev"), true
 	}
 	if d, decided = decideProcess(q, facts); decided || q.Op == Read || q.Op == Exec {
 		return d, decided

@@ -118,6 +118,8 @@ func TestRulesOfAPolicy(t *testing.T) {
 		{"a glob in the system scope", files(policy.Files{ReadScope: policy.ReadSystem, Read: patterns("~/documents/*.md")}), "cat " + thesis, policy.Read},
 		{"deny by name", files(policy.Files{Deny: patterns("**/*.txt")}), "cat main.txt", policy.Read},
 		{"deny by name, renamed", files(policy.Files{Deny: patterns("**/*.txt")}), "mv main.txt m", policy.Rename},
+		{"a denied interpreter", files(policy.Files{Deny: patterns("**/tool")}),
+			"echo '#!'$PWD/tool > s; chmod +x s; ./s", policy.Exec},
 		{"protect", files(policy.Files{Protect: patterns("main.txt")}), "echo x > main.txt", policy.Write},
 		{"a symlink at a protected glob's folder", files(policy.Files{Protect: patterns("conf/*.toml")}), "ln -s service conf", policy.Create},
 		{"deny beats write", files(policy.Files{Write: patterns("~/.ssh")}), "echo x > ~/.ssh/key", policy.Write},
@@ -129,7 +131,11 @@ func TestRulesOfAPolicy(t *testing.T) {
 		{"a written path as a symlink", files(policy.Files{Write: patterns("~/out")}), "ln -s ~ ~/out", policy.Create},
 		{"the log", fullAccess, "echo >> ../../audit.jsonl", policy.Write},
 	} {
-		t.Run(test.name, func(t *testing.T) { newBench(t).refused(shell(test.script), test.policy, test.op) })
+		t.Run(test.name, func(t *testing.T) {
+			b := newBench(t)
+			b.Shell("cp /bin/true tool")
+			b.refused(shell(test.script), test.policy, test.op)
+		})
 	}
 }
 

@@ -109,6 +109,10 @@ func TestLimitsEndTheRun(t *testing.T) {
 }
 
 func TestAddressSpaceAndFileCacheAreNotMemory(t *testing.T) {
+	var system unix.Statfs_t
+	if unix.Statfs(lab.Root, &system) == nil && system.Type == unix.TMPFS_MAGIC {
+		lab.Need(t, "disk", errors.New(lab.Root+" is a tmpfs, whose files are memory"))
+	}
 	withEachHolder(t, func(t *testing.T, _ Holder) {
 		result, output := newBench(t).run(useNoMemory(""), policy.Policy{Limits: policy.Limits{Memory: 64 * megabyte}})
 		if result.Status != Exited || output != "-1" || result.MemoryBytes == 0 || result.MemoryBytes > 48*megabyte {

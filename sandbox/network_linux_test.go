@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"enforce/internal/lab"
 	"enforce/policy"
 )
 
@@ -131,6 +132,47 @@ func TestOtherWaysToAnOutsidePort(t *testing.T) {
 		t.Error("the run reached the service, or shared its port")
 	}
 	b.Must(b.Command(sharePort(s.address)...).Run())
+}
+
+var (
+	sameNameOtherType = withSocket("other type", unix.SOCK_STREAM, 0, func(fd int, to unix.Sockaddr) error {
+		decoy, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM, 0)
+		return errors.Join(err, unix.Bind(decoy, to), unix.Connect(fd, to))
+	})
+	// The interface does not exist, so that nothing leaves the machine whatever the guard does.
+	chooseInterface = withSocket("choose interface", unix.SOCK_DGRAM, 0, func(fd int, at unix.Sockaddr) error {
+		err := unix.Bind(fd, at)
+		own, _ := unix.Getsockname(fd)
+		return errors.Join(err, unix.Sendmsg(fd, x, unix.PktInfo4(&unix.Inet4Pktinfo{Ifindex: 1 << 30}), own, 0))
+	})
+	showDevice = withSocket("show device", unix.SOCK_DGRAM, 0, func(fd int, _ unix.Sockaddr) error {
+		device, err := unix.GetsockoptString(fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
+		fmt.Print(device)
+		return err
+	})
+	claimUser = onNumber("claim user", func(uid int) error {
+		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+		claim := unix.UnixCredentials(&unix.Ucred{Pid: int32(os.Getpid()), Uid: uint32(uid), Gid: uint32(os.Getgid())})
+		return errors.Join(err, unix.Sendmsg(pair[0], x, claim, nil, 0))
+	})
+)
+
+func TestOwnSocketsOpenNothingElse(t *testing.T) {
+	b := newBench(t)
+	b.refused(sameNameOtherType(b.service(unix.SOCK_STREAM, "@"+b.Home).address), defaults, policy.Connect)
+	b.refusedOnly(chooseInterface("127.0.0.1:0"), defaults, policy.Connect)
+	b.works(showDevice("127.0.0.1:0"), defaults, "lo")
+	b.works(serveItself("unix //proc/self/cwd/socket"), defaults, "socket")
+}
+
+func TestARunCannotSpeakAsRoot(t *testing.T) {
+	lab.NeedRoot(t)
+	b := newBench(t)
+	b.base.User = otherUser
+	b.works(claimUser(otherUser), defaults, "")
+	if _, output := b.run(claimUser("0"), defaults); output != unix.EPERM.Error() {
+		t.Errorf("claiming to be root: %q", output)
+	}
 }
 
 var listenThenClose = action("listenThenClose", func(string) error {

@@ -10,6 +10,7 @@ import (
 
 // Requests that x/sys lacks, from the kernel's uapi headers. They are the same on amd64 and arm64.
 const (
+	fioAsync          = 0x5452     // FIOASYNC
 	fioSetOwner       = 0x8901     // FIOSETOWN
 	setExtendedFlags  = 0x401c5820 // FS_IOC_FSSETXATTR
 	extendedFlagsSize = 28
@@ -42,7 +43,7 @@ var fileControls = []control{
 
 // controlRequests lists what control handles. Every other request goes straight to the kernel.
 func controlRequests() []uint32 {
-	requests := []uint32{unix.FS_IOC_SETFLAGS, setExtendedFlags, unix.TIOCGPTPEER, fioSetOwner, unix.SIOCSPGRP}
+	requests := []uint32{unix.FS_IOC_SETFLAGS, setExtendedFlags, unix.TIOCGPTPEER, fioAsync, fioSetOwner, unix.SIOCSPGRP}
 	for _, refused := range slices.Concat(terminalControls, fileControls) {
 		requests = append(requests, refused.request)
 	}
@@ -58,6 +59,8 @@ func (c *call) control() error {
 		return c.setFileFlags(extendedFlagsSize)
 	case unix.TIOCGPTPEER:
 		return c.openTerminalPeer()
+	case fioAsync:
+		return c.signalOnInput(c.setAsync)
 	case fioSetOwner, unix.SIOCSPGRP:
 		pid, err := readValue[int32](c, c.args[2])
 		return c.setOwner(ownerOf(pid), err)

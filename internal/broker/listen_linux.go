@@ -3,7 +3,6 @@ package broker
 import (
 	"errors"
 	"net/netip"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -34,7 +33,7 @@ func (c *call) bind() error {
 		return err
 	}
 	name, _ := at.unixName()
-	return c.owned.add(ownedKey{kind: unixSocket, name: name}, s.fd)
+	return c.owned.add(ownedKey{kind: unixSocket, name: name, socketType: s.kind}, s.fd)
 }
 
 func (c *call) bindInternet(s socket, at address) error {
@@ -79,7 +78,7 @@ func (c *call) bindInternet(s socket, at address) error {
 // loopback is what a wildcard is narrowed to. A socket for both families gets
 // IPv4, which is what more clients try.
 func (s socket) loopback() netip.Addr {
-	if only, _ := unix.GetsockoptInt(s.fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY); s.family == unix.AF_INET6 && only == 1 {
+	if s.onlyIPv6() {
 		return netip.IPv6Loopback()
 	}
 	return loopback4
@@ -106,7 +105,7 @@ func (c *call) bindFile(s socket, at address, name string) error {
 	if err != nil {
 		return err
 	}
-	if strings.HasPrefix(name, "/proc/") || strings.HasPrefix(name, "/dev/fd/") { // these mean something else to us
+	if n.viaProc {
 		start, at = n.folder, unixAddress(n.name)
 	}
 	bound := make(chan error)

@@ -66,7 +66,7 @@ func changes(op policy.Op, find subject, prepare change) func(*call) error {
 		if err != nil {
 			return err
 		}
-		if n.stat.Nlink == 0 && op == policy.Metadata {
+		if n.unlinked && op == policy.Metadata {
 			return apply(n) // a file without a name is nobody else's
 		}
 		if c.number == unix.SYS_UTIMENSAT && c.args[2] == 0 && n.kind() == policy.CharDevice {

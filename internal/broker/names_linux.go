@@ -2,8 +2,6 @@ package broker
 
 import (
 	"errors"
-	"io"
-	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -84,13 +82,13 @@ func (c *call) link(fromAt int, fromAddress uint64, toAt int, toAddress uint64, 
 		return unix.EPERM
 	}
 	// A file without a name can be linked only if O_TMPFILE made it.
-	if from.stat.Nlink > 0 {
+	if !from.unlinked {
 		if d := c.decide(policy.Link, from, from.kind()); !d.Allowed {
 			return c.deny(policy.Link, from.path, d, unix.EXDEV) // programs then copy
 		}
 	}
 	return c.makeEntry(to, from.kind(), func() error {
-		if from.stat.Nlink > 0 && c.Rules.Crosses(from.path, to.path, from.kind()) {
+		if !from.unlinked && c.Rules.Crosses(from.path, to.path, from.kind()) {
 			return unix.EXDEV
 		}
 		return unix.Linkat(unix.AT_FDCWD, from.handle(), to.folder, to.name, unix.AT_SYMLINK_FOLLOW)
@@ -167,7 +165,7 @@ func (c *call) rename(fromAt int, fromAddress uint64, toAt int, toAddress uint64
 		return unix.ENOENT
 	case flags&unix.RENAME_NOREPLACE != 0 && to.exists():
 		return unix.EEXIST
-	case c.Rules.RepacksRefs(from.path, to.path) && c.changesNoRef(from):
+	case c.Rules.RepacksRefs(from.path, to.path) && from.kind() == policy.File && c.Origins.SameRefs(from.handle()):
 		return c.remove(from, 0)
 	}
 	arrival, err := c.judgeMove(from, to)
@@ -191,20 +189,6 @@ func (c *call) rename(fromAt int, fromAddress uint64, toAt int, toAddress uint64
 	return nil
 }
 
-func (c *call) changesNoRef(packed *node) bool {
-	const largest = 64 << 20
-	if packed.kind() != policy.File {
-		return false
-	}
-	file, err := os.Open(packed.handle())
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, largest))
-	return err == nil && len(content) < largest && c.Origins.SameRefs(content)
-}
-
 // judgeMove judges a file's leaving one name and arriving at another.
 func (c *call) judgeMove(from, to *node) (policy.Decision, error) {
 	if d, err := c.judge(policy.Rename, from, from.kind()); err != nil {
@@ -218,7 +202,7 @@ func (c *call) judgeMove(from, to *node) (policy.Decision, error) {
 		}
 	}
 	kind := from.kind()
-	if kind == policy.CharDevice {
+	if kind == policy.CharDevice || kind == policy.BlockDevice {
 		kind = policy.Special // its new name is no device yet
 	}
 	d, err := c.judge(op, to, kind)

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"bytes"
 	"errors"
 	"path"
 	"strconv"
@@ -85,12 +84,10 @@ func (c *call) kernelMayRead(at int, name string) bool {
 	if err != nil {
 		return errors.Is(err, unix.ENOENT)
 	}
-	var stat unix.Stat_t
-	err = unix.Fstat(fd, &stat)
-	closeAll(fd)
-	name = path.Clean(name)
-	return err == nil && c.ruleset.Covers(name) &&
-		c.Rules.Decide(policy.Request{Op: policy.Read, Path: name, Kind: origin.KindOf(stat.Mode)}, facts{c, nil}).Allowed
+	defer closeAll(fd)
+	n := &node{fd: fd, path: path.Clean(name)}
+	n.stat, err = origin.Stat(fd, "")
+	return err == nil && c.ruleset.Covers(n.path) && c.decide(policy.Read, n, n.kind()).Allowed
 }
 
 func (c *call) create(n *node, name string, flags int, mode uint32) error {
@@ -191,48 +188,6 @@ func (c *call) reopen(n *node, flags int) (fd int, err error) {
 	return fd, err
 }
 
-// openOwnTerminal opens what /dev/tty means for the caller, who may have started a session of its own.
-func (c *call) openOwnTerminal(flags int) (int, error) {
-	theirs, err := c.pid().Stat()
-	if err != nil {
-		return -1, err
-	}
-	ours, err := c.warden.Stat()
-	switch {
-	case err != nil:
-		return -1, err
-	case theirs.Terminal != 0 && theirs.Terminal == ours.Terminal:
-		return c.keep(unix.Open("/dev/tty", flags, 0))
-	case unix.Major(theirs.Terminal) == ptsMajor:
-		return c.keep(unix.Open(terminalPath(unix.Minor(theirs.Terminal)), flags, 0))
-	}
-	return -1, unix.ENXIO
-}
-
-func terminalPath(number uint32) string { return "/dev/pts/" + strconv.Itoa(int(number)) }
-
-// claimTerminal makes the other end of a new pseudo-terminal the run's own.
-func (c *call) claimTerminal(master int) error {
-	number, err := unix.IoctlGetUint32(master, unix.TIOCGPTN)
-	if err != nil {
-		return err
-	}
-	return c.owned.add(ownedKey{kind: terminal, name: terminalPath(number)}, master)
-}
-
-// openTerminalPeer performs TIOCGPTPEER, which Landlock would refuse.
-func (c *call) openTerminalPeer() error {
-	master, err := c.borrow(c.int(0))
-	if err != nil {
-		return err
-	}
-	peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, uintptr(c.int(2)|ownFlags))
-	if _, err = c.keep(int(peer), failure(errno)); err != nil {
-		return err
-	}
-	return c.give(int(peer), c.int(2))
-}
-
 func (c *call) openWhy(flags int) error {
 	var report string
 	thread.Ordinary(func() { report = c.Observer.Why() })
@@ -244,50 +199,4 @@ func (c *call) openWhy(flags int) error {
 		return err
 	}
 	return c.give(fd, flags)
-}
-
-// exec can only be judged, never performed. Landlock holds it; this explains a refusal.
-func (c *call) exec(at int, address uint64, flags int) error {
-	n, err := c.resolveExisting(policy.Exec, at, address, flags&(unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH))
-	if err == nil {
-		err = c.judgeProgram(n)
-	}
-	if err != nil {
-		return err
-	}
-	if c.Rules.Policy().Files.ReadScope == policy.ReadSystem {
-		if interpreter, err := c.resolve(policy.Exec, unix.AT_FDCWD, c.interpreter(n), follow); err == nil && interpreter.exists() {
-			if err = c.judgeProgram(interpreter); err != nil {
-				return err
-			}
-		}
-	}
-	return errProceed
-}
-
-func (c *call) judgeProgram(n *node) error {
-	if _, err := c.judge(policy.Exec, n, n.kind()); err != nil {
-		return err
-	}
-	if n.path != "" && n.kind() == policy.File && n.stat.Mode&0o111 != 0 && !c.ruleset.Covers(n.path) {
-		return c.deny(policy.Exec, n.path, policy.Decision{
-			Rule:   "broker: the kernel's rules for this run do not reach the program",
-			Advice: "copy it into the workspace or $TMPDIR, or start the run again",
-		}, unix.EACCES)
-	}
-	return nil
-}
-
-// interpreter returns the program on a script's #! line, or "".
-func (c *call) interpreter(n *node) string {
-	fd, err := c.keep(unix.Openat(c.ownFiles, strconv.Itoa(n.fd), unix.O_RDONLY|unix.O_NONBLOCK|ownFlags, 0))
-	if err != nil {
-		return ""
-	}
-	length, _ := unix.Pread(fd, c.buffer[:256], 0)
-	line, isScript := bytes.CutPrefix(c.buffer[:max(length, 0)], []byte("#!"))
-	if words := bytes.Fields(line); isScript && len(words) > 0 {
-		return string(words[0])
-	}
-	return ""
 }

@@ -29,6 +29,8 @@ type ownedKey struct {
 	kind    ownedKind
 	address netip.AddrPort
 	name    string
+	// socketType is set for an abstract name, of which the kernel keeps one for each type.
+	socketType int
 }
 
 // registry knows which addresses are the run's own at this moment. Once the run
@@ -89,6 +91,21 @@ func (r *registry) holds(key ownedKey) bool {
 	r.prune()
 	// A listener that was shut down is still open, but no longer has its port.
 	return slices.ContainsFunc(r.entries[key], func(token int32) bool { return key.kind != listeningTCP || !r.hungUp[token] })
+}
+
+// drop forgets the addresses of a socket.
+func (r *registry) drop(fd int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil {
+		return
+	}
+	for key, tokens := range r.entries {
+		if key.kind != unixSocket {
+			r.entries[key] = slices.DeleteFunc(tokens, func(token int32) bool { return token == r.tokens[stat.Ino] })
+		}
+	}
 }
 
 // prune forgets the files that have been closed.

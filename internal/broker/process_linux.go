@@ -167,7 +167,10 @@ func (c *call) setOwner(owner fileOwner, err error) error {
 }
 
 func (c *call) fcntl() error {
-	if c.int(1) == unix.F_SETOWN {
+	switch c.int(1) {
+	case unix.F_SETFL:
+		return c.signalOnInput(c.setFlags)
+	case unix.F_SETOWN:
 		return c.setOwner(ownerOf(int32(c.args[2])), nil)
 	}
 	return c.setOwner(readValue[fileOwner](c, c.args[2]))

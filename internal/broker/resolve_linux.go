@@ -21,6 +21,9 @@ type node struct {
 	path   string // "" for a pipe, a socket or anything else without one
 	// descriptor is its number in /proc/PID/fd, if that was the last step; otherwise -1.
 	descriptor int
+	// viaProc says that the way led through a link of /proc, which means something else to us than to the caller.
+	viaProc  bool
+	unlinked bool // it has no name left
 }
 
 func (n *node) exists() bool { return n.fd >= 0 }
@@ -78,6 +81,7 @@ func (c *call) resolve(op policy.Op, at int, name string, last following) (*node
 		if d := c.Rules.Through(n.path, op, facts{c, n}); !d.Allowed {
 			return nil, c.deny(op, n.path, d, unix.EACCES)
 		}
+		n.viaProc = n.viaProc || n.id().Device == c.procDevice
 		if rest != "" || slash {
 			rest = "/" + rest
 		}
@@ -247,10 +251,10 @@ func (c *call) describe(op policy.Op, fd int) (n *node, err error) {
 	// A file is judged by the name that it had, unless that is really what it is called.
 	if former, ok := strings.CutSuffix(n.path, " (deleted)"); ok {
 		if named, err := origin.Stat(unix.AT_FDCWD, n.path); err != nil || origin.IDOf(&named) != n.id() {
-			n.path = former
+			n.path, n.unlinked = former, n.stat.Nlink == 0
 		}
 	}
-	if !path.IsAbs(n.path) || n.stat.Nlink == 0 && strings.HasPrefix(n.path, "/memfd:") {
+	if !path.IsAbs(n.path) || n.unlinked && strings.HasPrefix(n.path, "/memfd:") {
 		n.path = ""
 	}
 	return n, nil

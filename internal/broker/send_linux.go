@@ -124,7 +124,7 @@ func (m *message) skip(n int) {
 
 // translate rewrites control messages in place, walking them exactly as the
 // kernel will: a number that we missed would name one of the supervisor's descriptors.
-func (c *call) translate(control []byte) error {
+func (c *call) translate(control []byte) (err error) {
 	for len(control) >= unix.SizeofCmsghdr {
 		header := (*unix.Cmsghdr)(unsafe.Pointer(&control[0]))
 		if header.Len < unix.SizeofCmsghdr || header.Len > uint64(len(control)) {
@@ -144,16 +144,34 @@ func (c *call) translate(control []byte) error {
 				binary.NativeEndian.PutUint32(data, uint32(fd))
 			}
 		case [2]int32{unix.SOL_SOCKET, unix.SCM_CREDENTIALS}:
-			if len(data) >= 4 {
-				binary.NativeEndian.PutUint32(data, uint32(os.Getpid())) // the kernel accepts only the sender's
+			// The kernel would let us claim our saved user id, and no pid but ours.
+			if len(data) < unix.SizeofUcred || binary.NativeEndian.Uint32(data[4:]) != uint32(c.uid) {
+				return unix.EPERM
 			}
+			binary.NativeEndian.PutUint32(data, uint32(os.Getpid()))
+		case [2]int32{unix.IPPROTO_IP, unix.IP_PKTINFO}:
+			err = c.judgeInterface(data, 0)
+		case [2]int32{unix.IPPROTO_IPV6, unix.IPV6_PKTINFO}, [2]int32{unix.IPPROTO_IPV6, unix.IPV6_2292PKTINFO}:
+			err = c.judgeInterface(data, 16)
 		case [2]int32{unix.IPPROTO_IP, unix.IP_RETOPTS}, [2]int32{unix.IPPROTO_IPV6, unix.IPV6_RTHDR},
 			[2]int32{unix.IPPROTO_IPV6, unix.IPV6_2292RTHDR}:
-			return c.refuseRouting()
+			err = c.refuseRouting()
+		}
+		if err != nil {
+			return err
 		}
 		control = control[min(len(control), unix.CmsgSpace(int(header.Len)-unix.SizeofCmsghdr)):]
 	}
 	return nil
+}
+
+// judgeInterface checks the interface number at an offset in a control message.
+// Sent through a real interface, even a packet for 127.0.0.1 leaves the machine.
+func (c *call) judgeInterface(data []byte, offset int) error {
+	if len(data) < offset+4 || binary.NativeEndian.Uint32(data[offset:]) <= loopbackInterface || c.Rules.Unrestricted() {
+		return nil
+	}
+	return c.refuseInterface()
 }
 
 func (c *call) send(s socket, m message, flags int) (sent int, err error) {

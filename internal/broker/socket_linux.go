@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -28,6 +27,11 @@ func (c *call) borrowSocket(fd int) (s socket, err error) {
 
 func (s socket) internet() bool { return s.family == unix.AF_INET || s.family == unix.AF_INET6 }
 
+func (s socket) onlyIPv6() bool {
+	only, _ := unix.GetsockoptInt(s.fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY)
+	return s.family == unix.AF_INET6 && only == 1
+}
+
 func (s socket) blocks() bool {
 	flags, err := unix.FcntlInt(uintptr(s.fd), unix.F_GETFL, 0)
 	return err == nil && flags&unix.O_NONBLOCK == 0
@@ -41,56 +45,15 @@ func (s socket) local() (netip.AddrPort, error) {
 	return a.internet()
 }
 
-// refuseSocket answers for the kinds of socket that the filter does not let a run make.
-func (c *call) refuseSocket() error {
-	family, kind, protocol := c.int(0), c.int(1)&socketTypeMask, c.int(2)
-	denial := refusal.Denial{
-		Op: policy.Connect, Target: fmt.Sprintf("socket(%d, %d, %d)", family, kind, protocol),
-		Decision: c.Rules.Decide(policy.Request{Op: policy.Connect}, nil),
-	}
-	// These errors are a kernel's without the feature, so programs do without it.
-	if denial.Probe = family == unix.AF_NETLINK || protocol == unix.IPPROTO_MPTCP; denial.Probe {
-		return c.record(denial, unix.EPROTONOSUPPORT)
-	}
-	return c.record(denial, unix.EACCES)
-}
-
-type socketOption struct{ level, name int }
-
-// routingOptions send a packet somewhere other than its address.
-var routingOptions = []socketOption{
-	{unix.IPPROTO_IP, unix.IP_OPTIONS}, {unix.IPPROTO_IPV6, unix.IPV6_RTHDR}, {unix.IPPROTO_IPV6, unix.IPV6_2292PKTOPTIONS},
-}
-
-// multicastOptions make the kernel announce a group of the caller's choosing to the network.
-var multicastOptions = []socketOption{
-	{unix.IPPROTO_IP, unix.IP_ADD_MEMBERSHIP}, {unix.IPPROTO_IP, unix.IP_ADD_SOURCE_MEMBERSHIP},
-	{unix.IPPROTO_IP, unix.MCAST_JOIN_GROUP}, {unix.IPPROTO_IP, unix.MCAST_JOIN_SOURCE_GROUP},
-	{unix.IPPROTO_IPV6, unix.IPV6_JOIN_GROUP}, {unix.IPPROTO_IPV6, unix.MCAST_JOIN_GROUP}, {unix.IPPROTO_IPV6, unix.MCAST_JOIN_SOURCE_GROUP},
-}
-
-func (c *call) setSocketOption() error {
-	if slices.Contains(routingOptions, socketOption{c.int(1), c.int(2)}) {
-		return c.refuseRouting()
-	}
-	if c.Rules.Online() {
-		return errProceed
-	}
-	return c.deny(policy.Connect, "a multicast group", policy.Decision{Rule: "network: off", Advice: "open the network with --net '*'"}, unix.EACCES)
-}
-
-func (c *call) refuseRouting() error {
-	return c.deny(policy.Syscall, "source routing", policy.Decision{Rule: "network: packets go only to their address", Advice: "do without it"}, unix.EPERM)
-}
-
 func (c *call) connect() error {
 	s, err := c.borrowSocket(c.int(0))
 	if err != nil {
 		return err
 	}
 	to, err := c.readAddress(c.args[1], c.int(2))
-	// AF_UNSPEC dissolves a connection.
-	if err == nil && to.family() != unix.AF_UNSPEC {
+	if err == nil && to.family() == unix.AF_UNSPEC { // dissolves a connection, and may give up the port
+		c.owned.drop(s.fd)
+	} else if err == nil {
 		to, err = c.destination(s, to)
 	}
 	if err != nil {
@@ -109,7 +72,7 @@ func (c *call) destination(s socket, to address) (address, error) {
 	case s.internet():
 		return to, c.judgeInternet(s, to)
 	case s.family == unix.AF_UNIX && to.family() == unix.AF_UNIX:
-		return c.unixDestination(to)
+		return c.unixDestination(s, to)
 	case s.family == unix.AF_UNIX:
 		return nil, unix.EINVAL
 	case s.family == unix.AF_NETLINK:
@@ -129,17 +92,15 @@ func (c *call) judgeInternet(s socket, to address) error {
 	}
 	own := c.serves(s.kind, target)
 	// A server that asked for both families was narrowed to IPv4.
-	if narrowed := netip.AddrPortFrom(loopback4, target.Port()); !own && target.Addr() == netip.IPv6Loopback() && c.serves(s.kind, narrowed) {
-		if only, _ := unix.GetsockoptInt(s.fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY); only == 0 {
-			target, own = narrowed, true
-		}
+	if narrowed := netip.AddrPortFrom(loopback4, target.Port()); !own && target.Addr() == netip.IPv6Loopback() && !s.onlyIPv6() && c.serves(s.kind, narrowed) {
+		target, own = narrowed, true
 	}
 	to.setHost(target.Addr())
 	// getaddrinfo sorts addresses by connecting to them, often at port 0, which leads nowhere.
 	own = own || target.Addr().IsLoopback() && target.Port() == 0
 	d := c.Rules.Decide(policy.Request{Op: policy.Connect, Address: target, Own: own}, nil)
 	if d.Allowed {
-		return c.bindSource(s, target)
+		return nil
 	}
 	errno := unix.EACCES
 	if target.Addr().IsLoopback() && probeBind(s.kind, target) == nil {
@@ -163,18 +124,6 @@ func (c *call) serves(kind int, at netip.AddrPort) bool {
 		at.Addr().IsLoopback() && c.owned.holds(ownedKey{kind: boundUDP, address: everywhere})
 }
 
-// bindSource keeps the first datagram of an offline run from binding its socket to every interface.
-func (c *call) bindSource(s socket, target netip.AddrPort) error {
-	if s.kind != unix.SOCK_DGRAM || c.Rules.Online() || target.Port() == 0 {
-		return nil
-	}
-	local, err := s.local()
-	if err != nil || local.Port() != 0 {
-		return err
-	}
-	return internetAddress(s.family, netip.AddrPortFrom(loopbackLike(target.Addr()), 0)).call(unix.SYS_BIND, s.fd)
-}
-
 // claimSource lets the run's own UDP servers answer the socket.
 func (c *call) claimSource(s socket) error {
 	if !s.internet() || s.kind != unix.SOCK_DGRAM {
@@ -184,15 +133,18 @@ func (c *call) claimSource(s socket) error {
 	if err != nil || local.Port() == 0 {
 		return err
 	}
-	return c.owned.add(ownedKey{kind: boundUDP, address: local}, s.fd)
+	if local.Addr() == netip.IPv6Unspecified() && !s.onlyIPv6() {
+		err = c.owned.add(ownedKey{kind: boundUDP, address: netip.AddrPortFrom(netip.IPv4Unspecified(), local.Port())}, s.fd)
+	}
+	return errors.Join(err, c.owned.add(ownedKey{kind: boundUDP, address: local}, s.fd))
 }
 
-func (c *call) unixDestination(to address) (address, error) {
+func (c *call) unixDestination(s socket, to address) (address, error) {
 	name, abstract := to.unixName()
 	if name == "" {
 		return nil, unix.EINVAL
 	}
-	key := ownedKey{kind: unixSocket, name: name}
+	key := ownedKey{kind: unixSocket, name: name, socketType: s.kind}
 	if !abstract {
 		n, err := c.resolve(policy.Connect, unix.AT_FDCWD, name, follow)
 		switch {

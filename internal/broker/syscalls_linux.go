@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -13,8 +12,6 @@ import (
 // later one might change a file in a new way, so it does not exist for a run.
 const lastKnown = unix.SYS_MSEAL
 
-const socketTypeMask = 0xf
-
 // handling says what becomes of a system call. A call without one is allowed.
 type handling struct {
 	// cases are tried in the kernel, in order. If none matches, the call goes to handle.
@@ -23,8 +20,6 @@ type handling struct {
 }
 
 func brokered(handle func(*call) error, cases ...filterCase) handling { return handling{cases, handle} }
-
-func (h *handling) add(next filterCase) { h.cases = append(h.cases, next) }
 
 // absent is a call that does what others do too. Programs fall back from ENOSYS, so it needs no record.
 var absent = handling{cases: []filterCase{when(fail(unix.ENOSYS))}}
@@ -102,29 +97,20 @@ func (t *table) addFileCalls() {
 }
 
 func (t *table) addSocketCalls() {
-	local := when(allow, equals(0, unix.AF_UNIX))
-	t[unix.SYS_SOCKET] = brokered((*call).refuseSocket, local,
-		when(allow, equals(0, unix.AF_NETLINK), equals(2, unix.NETLINK_ROUTE)),
-		when(allow, equals(0, unix.AF_NETLINK), equals(2, unix.NETLINK_SOCK_DIAG)))
-	// AF_INET and AF_INET6 differ in one bit.
-	internet := masked(0, ^uint32(unix.AF_INET^unix.AF_INET6), unix.AF_INET)
-	for _, pair := range [][2]uint32{
-		{unix.SOCK_STREAM, 0}, {unix.SOCK_STREAM, unix.IPPROTO_TCP}, {unix.SOCK_DGRAM, 0}, {unix.SOCK_DGRAM, unix.IPPROTO_UDP},
-	} {
-		t[unix.SYS_SOCKET].add(when(allow, internet, masked(1, socketTypeMask, pair[0]), equals(2, pair[1])))
-	}
-	t[unix.SYS_SOCKETPAIR] = brokered((*call).refuseSocket, local)
+	local, netlink := when(allow, equals(0, unix.AF_UNIX)), equals(0, unix.AF_NETLINK)
+	internet := masked(0, ^uint32(unix.AF_INET^unix.AF_INET6), unix.AF_INET) // the two differ in one bit
+	stream := masked(1, socketTypeMask, unix.SOCK_STREAM)
+	t[unix.SYS_SOCKET] = brokered((*call).makeSocket, local,
+		when(allow, netlink, equals(2, unix.NETLINK_ROUTE)), when(allow, netlink, equals(2, unix.NETLINK_SOCK_DIAG)),
+		when(allow, internet, stream, equals(2, 0)), when(allow, internet, stream, equals(2, unix.IPPROTO_TCP)))
+	t[unix.SYS_SOCKETPAIR] = brokered((*call).makeSocket, local)
 	t[unix.SYS_BIND] = brokered((*call).bind)
 	t[unix.SYS_LISTEN] = brokered((*call).listen)
 	t[unix.SYS_CONNECT] = brokered((*call).connect)
 	t[unix.SYS_SENDTO] = brokered((*call).sendto, when(allow, wide(4, 0)...))
 	t[unix.SYS_SENDMSG] = brokered((*call).sendmsg)
 	t[unix.SYS_SENDMMSG] = brokered((*call).sendmmsg)
-	t[unix.SYS_SETSOCKOPT] = brokered((*call).setSocketOption, when(allow, equals(4, 0))) // clearing one is harmless
-	for _, option := range slices.Concat(routingOptions, multicastOptions) {
-		t[unix.SYS_SETSOCKOPT].add(when(notify, equals(1, uint32(option.level)), equals(2, uint32(option.name))))
-	}
-	t[unix.SYS_SETSOCKOPT].add(when(allow))
+	t[unix.SYS_SETSOCKOPT] = brokered((*call).setSocketOption, only(2, watchedOptionNames()...)...)
 }
 
 func (t *table) addProcessCalls() {
@@ -135,7 +121,8 @@ func (t *table) addProcessCalls() {
 	t.set(brokered(signals(2)), unix.SYS_TGKILL, unix.SYS_RT_TGSIGQUEUEINFO)
 	t[unix.SYS_PIDFD_SEND_SIGNAL] = brokered((*call).signalPidfd)
 	t[unix.SYS_RT_SIGACTION] = brokered((*call).restartAfterChildren, when(allow, wide(1, 0)...), when(notify, equals(0, uint32(unix.SIGCHLD))), when(allow))
-	t[unix.SYS_FCNTL] = brokered((*call).fcntl, only(1, unix.F_SETOWN, unix.F_SETOWN_EX)...)
+	t[unix.SYS_FCNTL] = brokered((*call).fcntl, when(notify, equals(1, unix.F_SETOWN)), when(notify, equals(1, unix.F_SETOWN_EX)),
+		when(notify, equals(1, unix.F_SETFL), masked(2, unix.O_ASYNC, unix.O_ASYNC)), when(allow))
 	t[unix.SYS_PTRACE] = brokered(actsOn(1), only(0, unix.PTRACE_ATTACH, unix.PTRACE_SEIZE)...)
 	t[unix.SYS_PRLIMIT64] = brokered(actsOn(0), itself, when(allow, wide(2, 0)...))
 	t[unix.SYS_SETPRIORITY] = brokered(prioritises(unix.PRIO_PROCESS))

@@ -63,10 +63,13 @@ func (c *call) interruption() error {
 	}
 	process := proc.PID(status.Number("Tgid", 10))
 	deliverable := ^status.Number("SigBlk", 16)
-	switch shared := status.Number("ShdPnd", 16)&deliverable != 0; {
-	case status.Number("SigPnd", 16)&deliverable != 0 || shared && process == c.pid():
+	shared := status.Number("ShdPnd", 16) & deliverable
+	// The kernel hands a signal for the process to its first thread, but SIGCHLD to the thread that forked.
+	picked := status.Number("Threads", 10) == 1 || process == c.pid() && shared != 1<<(unix.SIGCHLD-1)
+	switch {
+	case status.Number("SigPnd", 16)&deliverable != 0 || shared != 0 && picked:
 		return restartCall
-	case shared:
+	case shared != 0:
 		return unix.EINTR // the kernel may have picked another thread, and would not translate restartCall
 	}
 	if leader, _ := process.Stat(); leader.Stopped {

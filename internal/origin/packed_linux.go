@@ -1,7 +1,11 @@
 package origin
 
 import (
+	"bufio"
+	"bytes"
+	"crypto/sha256"
 	"errors"
+	"hash"
 	"io/fs"
 	"os"
 	"path"
@@ -37,14 +41,29 @@ func (p *packedRefs) Packed(ref string, kind policy.Kind) bool {
 	return kind != policy.Folder && next < len(p.refs) && strings.HasPrefix(p.refs[next], ref+"/")
 }
 
-// SameRefs reports whether a packed-refs file with this content would say what the present one does.
-func (p *packedRefs) SameRefs(content []byte) bool {
-	present, err := os.ReadFile(p.path)
-	// The header and the lines that peel tags add no ref.
-	refs := func(data []byte) []string {
-		return slices.DeleteFunc(slices.Collect(strings.Lines(string(data))), func(line string) bool { return line[0] == '#' || line[0] == '^' })
+// SameRefs reports whether another packed-refs file says what the present one does.
+func (p *packedRefs) SameRefs(other string) bool {
+	ours, err := digestRefs(p.path)
+	theirs, unreadable := digestRefs(other)
+	return (err == nil || errors.Is(err, fs.ErrNotExist)) && unreadable == nil && bytes.Equal(ours.Sum(nil), theirs.Sum(nil))
+}
+
+// digestRefs leaves out the header and the lines that peel tags, which add no ref.
+func digestRefs(name string) (hash.Hash, error) {
+	digest := sha256.New()
+	file, err := os.Open(name)
+	if err != nil {
+		return digest, err
 	}
-	return (err == nil || errors.Is(err, fs.ErrNotExist)) && slices.Equal(refs(present), refs(content))
+	defer file.Close()
+	lines := bufio.NewScanner(file)
+	for lines.Scan() {
+		if line := lines.Bytes(); !bytes.HasPrefix(line, []byte("#")) && !bytes.HasPrefix(line, []byte("^")) {
+			digest.Write(line)
+			digest.Write([]byte{'\n'})
+		}
+	}
+	return digest, lines.Err()
 }
 
 func (p *packedRefs) refresh() error {

@@ -93,8 +93,9 @@ func (r *Relay) Run(w *warden.Warden, quietly func(func())) {
 			// Ctrl-Z reaches us and the command at once. Wait, so that our copy is not taken for a second one.
 			mirror = time.After(moment)
 		case <-mirror:
-			// With no terminal and no request, nobody would continue us, and a command could stop its own limits.
-			if stat, _ := w.Command.Stat(); stat.Stopped && (asked != 0 || stat.Terminal != 0) {
+			// Unasked, follow only on a terminal, where somebody can continue us, and never past a limit:
+			// a command can arrange to wake itself.
+			if stat, _ := w.Command.Stat(); stat.Stopped && (asked != 0 || stat.Terminal != 0 && !r.limited) {
 				quietly(func() { r.suspend(w, reason) })
 				asked = 0
 			}
