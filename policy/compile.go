@@ -7,41 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
-
-	"enforce/internal/text"
 )
-
-// Host is what Compile needs to know of the machine. Its paths are absolute.
-type Host struct {
-	// Workspace, Temp and Cache hold no symlink. Temp and Cache are the run's own folders, if it has any.
-	Workspace, Temp, Cache string
-	// Home is what ~ stands for.
-	Home string
-	// OtherHomes are further home folders whose credentials the run could reach.
-	OtherHomes []string
-	// Private are enforce's own files and folders.
-	Private []string
-	// Tools are programs that a run may execute in any read scope.
-	Tools []string
-	// Log is the audit file. Its lock and its rotated parts lie beside it, with a suffix.
-	Log string
-	// Repository is the one that the workspace belongs to, if any.
-	Repository Repository
-	// IgnoreCase says that the workspace's file system takes A and a as the same.
-	IgnoreCase bool
-	// Getenv reads the caller's environment.
-	Getenv func(name string) string
-	// Links finds out about symlinks.
-	Links Links
-}
-
-// Links finds out about the symlinks of a Host.
-type Links interface {
-	// Resolve follows a path as far as it exists, and lists the symlinks on the way.
-	Resolve(path string) (target string, via []string)
-	// FilesIn lists the symlinks directly inside a folder that lead to regular files.
-	FilesIn(folder string) []string
-}
 
 // Rules is a policy bound to a host. It never changes, so any goroutine may use it.
 type Rules struct {
@@ -257,7 +223,7 @@ func (r *Rules) addFileRules() error {
 				r.restrict(list.set, r.host.Expand(anchor), names, deny(name, list.advice))
 				continue
 			}
-			target, err := r.host.Trusted(r.host.Expand(anchor))
+			target, err := r.host.trusted(r.host.Expand(anchor), r.policy, false)
 			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
@@ -265,32 +231,6 @@ func (r *Rules) addFileRules() error {
 		}
 	}
 	return nil
-}
-
-// Expand makes a path of a policy absolute.
-func (h Host) Expand(written string) string {
-	switch {
-	case written == "~" || strings.HasPrefix(written, "~/"):
-		return h.Home + written[1:]
-	case path.IsAbs(written):
-		return written
-	}
-	return h.Workspace + "/" + written
-}
-
-// ErrUntrusted is why [Host.Trusted] refuses a path.
-var ErrUntrusted = errors.New("a symlink that leads out of the workspace")
-
-// Trusted resolves a path that is about to gain a right. A symlink that leads
-// out of the workspace is refused: a cloned repository or an earlier run may have put it there.
-func (h Host) Trusted(written string) (string, error) {
-	target, via := h.Links.Resolve(written)
-	for _, link := range via {
-		if Within(link, h.Workspace) && !Within(target, h.Workspace) {
-			return "", fmt.Errorf("%s is %w; if you trust it, name %s instead", link, ErrUntrusted, text.Shell(target))
-		}
-	}
-	return target, nil
 }
 
 func (r *Rules) abbreviate(p string) string {

@@ -33,7 +33,13 @@ func (r *Rules) Decide(q Request, facts Facts) Decision {
 	if q.Op == Read || q.Op == Exec {
 		return r.decideRead(q, facts)
 	}
-	return r.decideChange(q, facts)
+	d := r.decideChange(q, facts)
+	if locked, isLock := strings.CutSuffix(q.Path, ".lock"); d.Flag != "" && q.Transient && isLock {
+		d.Needs = Literal(locked) + "{,.lock}"
+	} else if d.Flag != "" && (q.Transient || q.makesSymlink()) {
+		d.Needs = Literal(path.Dir(q.Path))
+	}
+	return d
 }
 
 func (r *Rules) decideRead(q Request, facts Facts) Decision {
@@ -72,10 +78,10 @@ func (r *Rules) decideChange(q Request, facts Facts) Decision {
 	}
 	if r.gitFolders.match(q.Path) != nil {
 		switch {
-		case r.policy.Files.Git != GitCommit:
-			return gitProtected
 		case !r.host.Repository.holds(q.Path):
-			return gitElsewhere
+			return gitProtected
+		case r.policy.Files.Git != GitCommit:
+			return r.gitRemedy(q, facts)
 		case d.Allowed:
 			return r.host.Repository.decideCommit(q, facts)
 		}

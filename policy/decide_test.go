@@ -304,7 +304,7 @@ func TestHints(t *testing.T) {
 		{Read, "/data/a", "allow it with --read /data/a"},
 		{Delete, "/data/my file", "work in the workspace or $TMPDIR, or allow it with --write '/data/my file'"},
 		{Write, "/data/[id]*", `work in the workspace or $TMPDIR, or allow it with --write '/data/\[id\]\*'`},
-		{Create, "/ws/new/.git", "commit with --git commit; for git init or clone, use $TMPDIR or --git write"},
+		{Create, "/ws/new/.git", "for git init or clone use $TMPDIR, or allow it with --git write"},
 		{Read, "/home/me/.ssh/id", "credentials stay outside the boundary; do this step outside the run"},
 		{Read, "/ws/x", "do without it, or remove the deny rule"},
 	} {
@@ -319,7 +319,7 @@ func TestCompileRefuses(t *testing.T) {
 		"cannot be negative":         {Limits: Limits{Memory: -1}},
 		"a name without =":           {Env: Env{Pass: []string{"A=b"}}},
 		"not a network rule":         {Network: Network{Deny: []Endpoint{"a b"}}},
-		"leads out of the workspace": {Files: Files{Write: []Pattern{"out"}}},
+		"may have put there": {Files: Files{Write: []Pattern{"out"}}},
 		"reftable":                   {Files: Files{Git: GitCommit}},
 		"the workspace /ws is":       deny("/ws"),
 		"is empty":                   deny(" "),

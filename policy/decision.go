@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"net/netip"
 
 	"enforce/internal/text"
@@ -49,6 +50,8 @@ type Request struct {
 	Path string
 	// Kind is what the path is, or what a Create would make it.
 	Kind Kind
+	// Transient says that the name is one of several that the program will use in its folder, as for a temporary file.
+	Transient bool
 	// Address is the target of a Connect or Listen that has no Path.
 	Address netip.AddrPort
 	// Own says that the socket or process aimed at belongs to the run.
@@ -84,6 +87,8 @@ type Decision struct {
 	Rule string
 	// Flag would allow the operation when given its target. It is empty if none would.
 	Flag string
+	// Needs is what to give the flag, where the target alone would not do.
+	Needs Pattern
 	// Advice is a safe alternative.
 	Advice string
 	// Remember is the Origin that a file made under this decision must have from now on.
@@ -96,7 +101,7 @@ func (d Decision) Hint(target string) string {
 		return d.Advice
 	}
 	if d.Flag != netFlag {
-		target = string(Literal(target))
+		target = string(cmp.Or(d.Needs, Literal(target)))
 	}
 	hint := "allow it with " + d.Flag + " " + text.Shell(target)
 	if d.Advice != "" {

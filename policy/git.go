@@ -20,11 +20,8 @@ type Repository struct {
 }
 
 var (
-	gitProtected = deny("protected: .git",
-		"commit with --git commit; for git init or clone, use $TMPDIR or --git write")
-	gitElsewhere = deny("protected: .git",
-		"--git commit covers only the workspace's own repository; for git init or clone, use $TMPDIR or --git write")
-	gitSettings = deny("git: commit changes only the index, new objects and the run's own refs",
+	gitProtected = deny("protected: .git", "for git init or clone use $TMPDIR, or allow it with --git write")
+	gitSettings  = deny("git: commit changes only the index, new objects and the run's own refs",
 		"do this step outside the run, or use --git write")
 	gitOtherRef = deny("git: commit moves only the run's own branches",
 		"make a branch of your own with git switch -c NAME, or use --git write")
@@ -57,6 +54,18 @@ func (g Repository) granted() []string {
 }
 
 func (g Repository) holds(p string) bool { return Within(p, g.Folder) || Within(p, g.Common) }
+
+// gitRemedy refuses a change to the repository at level read, and names the lowest level that would allow it.
+func (r *Rules) gitRemedy(q Request, facts Facts) Decision {
+	d := gitProtected
+	if r.host.Repository.decideCommit(q, facts).Allowed {
+		d.Advice = "let the run commit with --git commit, or change anything there with --git write"
+	}
+	if r.policy.Mode == ReadOnly {
+		d.Advice += ", in --mode " + string(WorkspaceWrite)
+	}
+	return d
+}
 
 // RepacksRefs reports whether a rename is git putting a new packed-refs in place.
 // git does that whenever it deletes a ref, even a loose one. At level commit a guard

@@ -93,6 +93,9 @@ func (r *Rules) addNetworkRules() (err error) {
 	return err
 }
 
+// Offline reports whether a run can reach no network address but its own.
+func (p Policy) Offline() bool { return len(p.Network.Allow) == 0 && p.Mode != FullAccess }
+
 // Online reports whether any rule reaches beyond loopback.
 func (r *Rules) Online() bool {
 	return slices.ContainsFunc(r.allowed, func(e endpoint) bool {

@@ -78,6 +78,10 @@ type Approvals struct {
 
 // Merge lays next over p: lists append and single values replace.
 func (p Policy) Merge(next Policy) Policy {
+	p.Env.Set = maps.Clone(p.Env.Set)
+	for _, name := range next.Env.Pass {
+		delete(p.Env.Set, name)
+	}
 	return Policy{
 		Mode: cmp.Or(next.Mode, p.Mode),
 		Files: Files{

@@ -1,11 +1,11 @@
 package sandbox
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"enforce/internal/host"
 	"enforce/internal/origin"
@@ -36,19 +36,10 @@ func survey(spec Spec, id string) (*boundary, error) {
 	} else {
 		b.ChooseTemp("enforce-" + id[len(id)-10:])
 	}
-	if b.Log, err = b.ownFile(cmp.Or(spec.Audit, b.Places.AuditLog())); err != nil {
+	if err = b.chooseOwnFiles(spec); err != nil {
 		return nil, err
 	}
-	if info, err := os.Stat(b.Log); err == nil && !info.Mode().IsRegular() {
-		return nil, logFailure(fmt.Errorf("%s is not a regular file", b.Log))
-	}
 	private := slices.Clone(spec.Private)
-	if spec.Result != "" {
-		if b.resultFile, err = b.ownFile(spec.Result); err != nil {
-			return nil, err
-		}
-		private = append(private, b.resultFile)
-	}
 	// A run that replaced this program would own the next one.
 	if self, err := os.Executable(); err == nil {
 		private = append(private, self)
@@ -58,8 +49,7 @@ func survey(spec Spec, id string) (*boundary, error) {
 		if name, err = b.Absolute(name); err != nil {
 			return nil, err
 		}
-		// A pipe or a device holds nothing to protect, and may be the command's own output.
-		if info, err := os.Stat(name); err != nil || info.Mode().IsRegular() || info.IsDir() {
+		if !isDescriptor(name) { // as from --policy <(...)
 			b.Private = append(b.Private, name)
 		}
 	}
@@ -67,13 +57,45 @@ func survey(spec Spec, id string) (*boundary, error) {
 	return b, nil
 }
 
-// ownFile checks a file that the supervisor is about to write, and makes its name absolute.
-func (b *boundary) ownFile(name string) (string, error) {
-	name, err := b.Absolute(name)
-	if err == nil && !policy.Within(b.Home, b.Workspace) { // there, symlinks are the user's dotfiles
-		_, err = b.Trusted(name)
+// chooseOwnFiles checks the log and the result file, which the supervisor writes with no rule to hold it back.
+func (b *boundary) chooseOwnFiles(spec Spec) (err error) {
+	vet := func(name string) (absolute, resolved string, err error) {
+		if absolute, err = b.Absolute(name); err == nil {
+			resolved, err = b.TrustedFile(absolute, b.policy)
+		}
+		return absolute, resolved, err
 	}
-	return name, err
+	// No run could have redirected the default log, since each protects the way to it.
+	if b.Log = b.Places.AuditLog(); spec.Audit != "" {
+		if b.Log, _, err = vet(spec.Audit); err != nil {
+			return err
+		}
+	}
+	if info, err := os.Stat(b.Log); err == nil && !info.Mode().IsRegular() {
+		return logFailure(fmt.Errorf("%s is not a regular file", b.Log))
+	}
+	if spec.Result == "" {
+		return nil
+	}
+	var resolved string
+	if b.resultFile, resolved, err = vet(spec.Result); err != nil || isDescriptor(b.resultFile) {
+		return err
+	}
+	for _, name := range append([]string{b.Log}, spec.Private...) {
+		name, _ = b.Absolute(name) // it fails again, and is reported, below
+		if taken, _ := b.Links.Resolve(name); taken == resolved {
+			return fmt.Errorf("%w: it is the log or a policy; choose another file with --result", errResultTaken)
+		}
+	}
+	b.Private = append(b.Private, b.resultFile)
+	return nil
+}
+
+var errResultTaken = errors.New("the result would replace another file")
+
+// isDescriptor spots /dev/stdout and its kin.
+func isDescriptor(name string) bool {
+	return strings.HasPrefix(name, "/dev/std") || policy.Within(name, "/dev/fd") || policy.Within(name, "/proc/self/fd")
 }
 
 func (b *boundary) compile() (err error) {

@@ -14,9 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"enforce/internal/host"
-	"enforce/internal/proc"
 	"enforce/internal/refusal"
-	"enforce/internal/standin"
 	"enforce/internal/warden"
 	"enforce/policy"
 )
@@ -118,49 +116,4 @@ func (r *run) cannotExecute(errno syscall.Errno) error {
 		failed.code = ExitNotFound
 	}
 	return failed
-}
-
-// inherit gives the command what it would have had from our own parent. A
-// descriptor left open by accident must not lead past the policy.
-func (r *run) inherit(setup *warden.Setup) error {
-	for _, descriptor := range standin.Descriptors() {
-		if request := descriptor.Request; request.Op != "" && !r.isStream(descriptor.Number) {
-			if d := r.rules.Decide(request, r.origins); !d.Allowed {
-				target := cmp.Or(request.Path, fmt.Sprintf("descriptor %d", descriptor.Number))
-				d.Rule += fmt.Sprintf("; inherited descriptor %d was closed", descriptor.Number)
-				r.journal.Denied(refusal.Denial{Op: request.Op, Target: target, Decision: d, Probe: request.Path == ""})
-				continue
-			}
-		}
-		setup.Files[descriptor.Number] = descriptor.Number
-	}
-	limit, err := standin.OpenFilesLimit()
-	setup.Rlimits[unix.RLIMIT_NOFILE] = limit
-	return err
-}
-
-// isStream spots a saved copy of a standard stream, as from 3>&1.
-func (r *run) isStream(fd int) bool {
-	var theirs, stream unix.Stat_t
-	for number := range 3 {
-		if unix.Fstat(fd, &theirs) == nil && unix.Fstat(number, &stream) == nil && theirs.Dev == stream.Dev && theirs.Ino == stream.Ino {
-			return true
-		}
-	}
-	return false
-}
-
-// forkBackstop bounds a fork bomb between two samples. The kernel counts all of
-// a user's threads against this limit, so it leaves room for the whole machine's.
-func forkBackstop(pids policy.Count) (limit unix.Rlimit, err error) {
-	const headroom = 2048
-	var running, total uint64
-	var load string
-	averages, err := proc.ReadTable("/proc/loadavg")
-	if err == nil {
-		_, err = fmt.Sscanf(string(averages), "%s %s %s %d/%d", &load, &load, &load, &running, &total)
-	}
-	err = errors.Join(err, unix.Getrlimit(unix.RLIMIT_NPROC, &limit))
-	bound := total + uint64(pids) + headroom
-	return unix.Rlimit{Cur: min(limit.Cur, bound), Max: min(limit.Max, bound)}, err
 }

@@ -1,9 +1,7 @@
 package sandbox
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"net/netip"
 	"os"
 	"path"
@@ -12,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"enforce/internal/broker"
 	"enforce/internal/origin"
 	"enforce/policy"
 )
@@ -88,25 +85,37 @@ func (b *boundary) explainPath(op policy.Op, written string) (policy.Decision, s
 		name, last = name[:cut+1], name[cut+1:] // these act on a symlink itself
 	}
 	target, via := b.Links.Resolve(name)
+	request := policy.Request{Op: op, Path: path.Join(target, last)}
+	facts := foresight{b.origins, request.Path}
 	for _, link := range via {
-		if d := b.rules.Through(link, op, b.origins); !d.Allowed {
+		if d := b.rules.Through(link, op, facts); !d.Allowed {
 			return d, link, nil
 		}
+		if path.Dir(link) == ownProcess()+"/fd" && (op == policy.Read || op == policy.Write) {
+			return policy.Decision{Allowed: true, Rule: "a descriptor that the run holds"}, written, nil
+		}
 	}
-	request := policy.Request{Op: op, Path: path.Join(target, last)}
 	if stat, err := origin.Stat(unix.AT_FDCWD, request.Path); err == nil {
 		request.Kind = origin.KindOf(uint32(stat.Mode))
 	} else if strings.HasSuffix(written, "/") {
 		request.Kind = policy.Folder
 	}
-	return b.rules.Decide(request, b.origins), request.Path, nil
+	return b.rules.Decide(request, facts), request.Path, nil
 }
 
-// Why returns the latest denials of the run that this process is inside.
-func Why() (string, error) {
-	report, err := os.ReadFile(broker.WhyPath)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", errors.New("this is not inside a run; see earlier denials with: enforce audit show --decision deny")
-	}
-	return string(report), err
+// foresight answers as a run would find things: this process stands for its own,
+// and it has made the missing folders above its target.
+type foresight struct {
+	policy.Facts
+	target string
 }
+
+func (f foresight) Origin(name string) policy.Origin {
+	found := f.Facts.Origin(name)
+	if name == ownProcess() || found == policy.Absent && policy.Within(path.Dir(f.target), name) {
+		return policy.FromRun
+	}
+	return found
+}
+
+func ownProcess() string { return "/proc/" + strconv.Itoa(os.Getpid()) }

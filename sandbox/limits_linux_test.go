@@ -88,12 +88,16 @@ func TestLimitsEndTheRun(t *testing.T) {
 			"CPU of short processes":  {cpu, "while ((SECONDS < 100)); do /bin/true; done", policy.CPULimit},
 			"memory of the tree":      {memory, "for i in 1 2 3 4; do " + words(holdMemory("48")) + " & done; wait", policy.MemoryLimit},
 			"memory in a hidden file": {memory, words(holdMemoryFile("192")), policy.MemoryLimit},
+			"memory in /dev/shm":      {memory, "d=$(mktemp -d -p /dev/shm); echo $d; head -c 192M /dev/zero > $d/f; sleep 100", policy.MemoryLimit},
 			"processes":               {policy.Limits{Pids: 10}, "for i in $(seq 30); do sleep 100 & done; wait", policy.PidsLimit},
 			"threads":                 {policy.Limits{Pids: 2}, "exec " + words(holdMemory("1")), policy.PidsLimit},
 		} {
 			t.Run(name, func(t *testing.T) {
 				b := newBench(t)
-				result, _ := b.run(shell(test.script), policy.Policy{Limits: test.limits})
+				result, output := b.run(shell(test.script), policy.Policy{Limits: test.limits})
+				if made, _, _ := strings.Cut(output, "\n"); strings.HasPrefix(made, "/dev/shm/tmp.") {
+					b.Must(os.RemoveAll(made))
+				}
 				if result.Status != Limited || result.Limit != test.want || result.ExitCode != ExitLimit || result.HeldBy[test.want] != holder {
 					t.Errorf("%+v", result)
 				}

@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -37,6 +36,7 @@ type run struct {
 	*boundary
 	spec     Spec
 	result   Result
+	report   *os.File // the Result file
 	journal  journal
 	streams  streams
 	relay    *standin.Relay // nil unless the Spec asks for it
@@ -83,45 +83,6 @@ func newRun(spec Spec) *run {
 	return &run{spec: spec, result: Result{Run: newRunID(), Guard: Broker}}
 }
 
-// reported does the run, and writes its Result file whatever became of it.
-func (r *run) reported(do func() error) (Result, error) {
-	err := checkOutside()
-	if err == nil {
-		r.boundary, err = survey(r.spec, r.result.Run)
-	}
-	var report *os.File
-	var unwritable error
-	switch {
-	case r.spec.Result == "":
-	case err == nil:
-		report, unwritable = os.Create(r.resultFile)
-	case !errors.Is(err, policy.ErrUntrusted):
-		report, _ = os.OpenFile(r.spec.Result, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o666) // err says enough
-	}
-	if err == nil && unwritable == nil {
-		err = do()
-	}
-	if err != nil {
-		r.result.fail(err)
-	}
-	if report != nil {
-		unwritable = errors.Join(json.NewEncoder(report).Encode(r.result), report.Close())
-	}
-	if unwritable != nil {
-		err = errors.Join(err, fmt.Errorf("the result cannot be written: %w; choose another file with --result", unwritable))
-		r.result.fail(err)
-	}
-	return r.result, err
-}
-
-func checkOutside() error {
-	if _, err := Why(); err != nil {
-		return nil //nolint:nilerr // only a run can answer
-	}
-	return errors.New("this is already inside a run, and a process can have only one seccomp listener; " +
-		"run the command directly, or start the new run from outside")
-}
-
 // recorded does the run between its start and exit events.
 func (r *run) recorded(ctx context.Context) error {
 	if len(r.spec.Command) == 0 {
@@ -147,7 +108,7 @@ func (r *run) recorded(ctx context.Context) error {
 	if err != nil {
 		r.result.fail(err)
 	}
-	r.result.Denials, r.result.Summary = j.denials, j.Why()+r.warnings
+	r.result.Denials, r.result.Summary = j.denials, j.Why()+r.warnings+r.rootHint()
 	last := audit.Event{PID: r.pid, Exe: argv[0], Target: r.Workspace}
 	if limit := r.result.Limit; limit != "" {
 		value := r.policy.Limits.Given()[limit]
@@ -170,6 +131,8 @@ func (r *run) inOwnFolders(ctx context.Context) (err error) {
 		if err = r.MakeFolders(); err != nil {
 			return err
 		}
+		r.origins.Made(r.Temp)
+		r.ShareCrates(!r.policy.Offline())
 		defer func() { r.warn(r.RemoveTemp()) }()
 	}
 	if err = r.compile(); err != nil {
@@ -182,8 +145,7 @@ func (r *run) inOwnFolders(ctx context.Context) (err error) {
 		return err
 	}
 	defer r.streams.release()
-	overflow := func() { r.end(ending{status: Limited, limit: policy.OutputLimit}) }
-	if err = r.streams.connect(r.spec, int64(r.policy.Limits.Output), overflow); err != nil {
+	if err = r.streams.connect(r.spec, r.policy.Limits.Output, r.end); err != nil {
 		return err
 	}
 	setup.Files, setup.Rlimits = r.streams.files, map[int]unix.Rlimit{}
@@ -192,7 +154,7 @@ func (r *run) inOwnFolders(ctx context.Context) (err error) {
 		err = r.inherit(&setup)
 	}
 	if r.policy.Limits.Pids > 0 && group.Pids == nil && err == nil {
-		setup.Rlimits[unix.RLIMIT_NPROC], err = forkBackstop(r.policy.Limits.Pids)
+		setup.Rlimits[unix.RLIMIT_NPROC], err = meter.ForkBackstop(r.policy.Limits.Pids)
 	}
 	if err != nil {
 		return err
@@ -233,8 +195,8 @@ func (r *run) guarded(ctx context.Context, setup warden.Setup, group *cgroup.Gro
 	r.streams.release()
 	return r.supervise(ctx, w, meter.Start(meter.Config{
 		Limits: r.policy.Limits, Group: group, Root: w.PID, Started: started, Sample: r.spec.Result != "",
-		SharedEntries: r.origins.SharedEntries,
-		Exceeded:      func(limit policy.Limit) { r.end(ending{status: Limited, limit: limit}) },
+		InMemory: r.origins.InMemory,
+		Exceeded: func(limit policy.Limit) { r.end(ending{status: Limited, limit: limit}) },
 	}))
 }
 
@@ -245,17 +207,22 @@ func (r *run) supervise(ctx context.Context, w *warden.Warden, gauge *meter.Mete
 	}
 	r.mu.Unlock()
 	defer context.AfterFunc(ctx, func() { r.end(ending{status: Cancelled}) })()
+	patience, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	if wall := time.Duration(r.policy.Limits.Wall); wall > 0 {
+		defer time.AfterFunc(wall, giveUp).Stop()
+	}
 	stopped := func(syscall.Signal) {}
 	if r.relay != nil {
 		stopped = r.relay.Stopped
-		go r.relay.Run(w, r.journal.quietly)
+		go r.relay.Run(w, r.journal.quietly, giveUp)
 	}
 	status, total, err := w.Wait(stopped)
 	usage, late := gauge.Finish(total)
 	if err != nil {
 		return err
 	}
-	r.streams.copies.Wait()
+	r.streams.drain(patience)
 	if late != "" {
 		r.end(ending{status: Limited, limit: late})
 	}
@@ -294,6 +261,15 @@ func (r *run) warn(err error) {
 	if err != nil {
 		r.warnings += "enforce: left behind: " + text.Visible(err.Error()) + "\n"
 	}
+}
+
+// rootHint explains the refusals of plain file permissions, which surprise whoever used sudo.
+func (r *run) rootHint() string {
+	var workspace unix.Stat_t
+	if r.result.Status != Exited || r.result.ExitCode == 0 || r.Account.UID != 0 || unix.Stat(r.Workspace, &workspace) != nil || workspace.Uid == 0 {
+		return ""
+	}
+	return fmt.Sprintf("enforce: root has no privileges in a run, and the workspace is another user's; to act as its owner, add --user %d\n", workspace.Uid)
 }
 
 func holders(limits policy.Limits, group *cgroup.Group) map[policy.Limit]Holder {

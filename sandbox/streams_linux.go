@@ -1,33 +1,37 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"reflect"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"enforce/policy"
 )
 
 // streams connects the command's standard descriptors.
 type streams struct {
 	// files maps the command's descriptors to ours.
-	files  map[int]int
-	theirs []*os.File // opened for the command, and closed once it has them
-	copies sync.WaitGroup
+	files   map[int]int
+	theirs  []*os.File // opened for the command, and closed once it has them
+	copies  sync.WaitGroup
+	copying bool
 
-	mu       sync.Mutex
-	room     int64 // bytes that may still be written; negative for no limit
-	overflow func()
+	// end is told when the output passes its limit, or cannot be written.
+	end     func(ending)
+	limited bool
+	mu      sync.Mutex
+	room    int64 // bytes that may still be written, if limited
 }
 
-// connect calls overflow when the two outputs together pass limit, unless that is 0.
-func (s *streams) connect(spec Spec, limit int64, overflow func()) error {
-	s.files, s.room, s.overflow = map[int]int{}, limit, overflow
-	if limit == 0 {
-		s.room = -1
-	}
+func (s *streams) connect(spec Spec, limit policy.Size, end func(ending)) error {
+	s.files, s.end, s.limited, s.room = map[int]int{}, end, limit > 0, int64(limit)
 	err := errors.Join(s.input(spec.Stdin), s.output(1, spec.Stdout))
 	// Two pipes to one place would lose the order of what is written.
 	if s.piped(spec.Stderr) && sameDestination(spec.Stdout, spec.Stderr) {
@@ -71,7 +75,7 @@ func (s *streams) input(from io.Reader) error {
 
 func (s *streams) piped(to io.Writer) bool {
 	_, isFile := to.(*os.File)
-	return s.room >= 0 || !isFile && to != nil
+	return s.limited || !isFile && to != nil
 }
 
 func (s *streams) output(number int, to io.Writer) error {
@@ -93,12 +97,36 @@ func (s *streams) output(number int, to io.Writer) error {
 	case *os.File:
 		to = rawFile{file}
 	}
+	s.copying = true
 	s.copies.Go(func() {
-		// When the destination fails, closing the pipe tells the command, as it would have been told without us.
-		_, _ = io.Copy(limitedWriter{s, to}, ours)
-		_ = ours.Close()
+		defer ours.Close() // which passes a broken pipe on to the command
+		if _, err := io.Copy(limitedWriter{s, to}, ours); err != nil && !errors.Is(err, unix.EPIPE) {
+			s.end(ending{status: Failed, err: fmt.Errorf("the command's output cannot be written: %w", err)})
+		}
 	})
 	return nil
+}
+
+// drain waits until the output has been copied. A reader that has stalled is
+// left behind shortly after the context ends.
+func (s *streams) drain(ctx context.Context) {
+	const grace = 200 * time.Millisecond
+	if !s.copying {
+		return
+	}
+	copied := make(chan struct{})
+	go func() {
+		s.copies.Wait()
+		close(copied)
+	}()
+	select {
+	case <-copied:
+	case <-ctx.Done():
+		select {
+		case <-copied:
+		case <-time.After(grace):
+		}
+	}
 }
 
 // release closes our copies of what the command has, so that the pipes end with it.
@@ -135,13 +163,13 @@ type limitedWriter struct {
 func (w limitedWriter) Write(data []byte) (int, error) {
 	allowed := int64(len(data))
 	w.mu.Lock()
-	if w.room >= 0 {
+	if w.limited {
 		allowed = min(allowed, w.room)
 		w.room -= allowed
 	}
 	w.mu.Unlock()
 	if allowed < int64(len(data)) {
-		w.overflow()
+		w.end(ending{status: Limited, limit: policy.OutputLimit})
 	}
 	if _, err := w.to.Write(data[:allowed]); err != nil {
 		return 0, err

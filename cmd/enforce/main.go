@@ -80,7 +80,10 @@ func newApp(commands ...*cli.Command) *cli.App {
 // prepare makes every command report bad usage in one way.
 func prepare(commands []*cli.Command) {
 	for _, command := range commands {
-		command.OnUsageError, command.HideHelpCommand = usageError, true
+		command.HideHelpCommand = true
+		if command.OnUsageError == nil {
+			command.OnUsageError = usageError
+		}
 		if command.Action == nil {
 			command.Action = unknownCommand
 		}

@@ -27,6 +27,10 @@ func runCommand() *cli.Command {
 			&cli.BoolFlag{Name: "quiet", Usage: "print no summary of denials and limits", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "yes", Usage: "do not ask before danger-full-access", DisableDefaultText: true},
 		),
+		OnUsageError: func(c *cli.Context, err error, _ bool) error {
+			_, err = sandbox.Refuse(flags.spec, usageError(c, err, false))
+			return err
+		},
 		Action: func(c *cli.Context) error {
 			result, err := run(c, &flags)
 			if result.Summary != "" && !c.Bool("quiet") {

@@ -55,7 +55,7 @@ func (c *call) decide(op policy.Op, n *node, kind policy.Kind) policy.Decision {
 	if c.misplacedKernelFile(op, n) {
 		return policy.Decision{Rule: "system: a kernel file system outside /proc and /sys", Advice: "do this step outside the run"}
 	}
-	return c.Rules.Decide(policy.Request{Op: op, Path: n.path, Kind: kind}, facts{c, n})
+	return c.Rules.Decide(policy.Request{Op: op, Path: n.path, Kind: kind, Transient: n.transient}, facts{c, n})
 }
 
 // judge is decide for a handler that is about to act: a refusal is recorded and becomes its error.
@@ -95,7 +95,7 @@ func (c *call) misplacedKernelFile(op policy.Op, n *node) bool {
 
 // remember notes the origin of a file that was just made under the decision, at n's name.
 func (c *call) remember(d policy.Decision, n *node) {
-	if d.Remember == policy.Absent {
+	if c.Origins.Made(n.path); d.Remember == policy.Absent {
 		return
 	}
 	if stat, err := origin.Stat(n.folder, strings.TrimRight(n.name, "/")); err == nil {

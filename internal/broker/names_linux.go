@@ -2,6 +2,7 @@ package broker
 
 import (
 	"errors"
+	"path"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -168,6 +169,7 @@ func (c *call) rename(fromAt int, fromAddress uint64, toAt int, toAddress uint64
 	case c.Rules.RepacksRefs(from.path, to.path) && from.kind() == policy.File && c.Origins.SameRefs(from.handle()):
 		return c.remove(from, 0)
 	}
+	from.transient = path.Dir(from.path) == path.Dir(to.path)
 	arrival, err := c.judgeMove(from, to)
 	var back policy.Decision
 	if err == nil && exchange {

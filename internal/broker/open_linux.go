@@ -59,6 +59,7 @@ func (c *call) open(at int, address uint64, flags int, mode uint32) error {
 		case flags&unix.O_CREAT == 0:
 			return unix.ENOENT
 		}
+		n.transient = exclusive && flags&unix.O_ACCMODE == unix.O_RDWR // as mkstemp and lock files do
 		// With O_EXCL, what gets opened is new, and cannot be a file or a link that arrived after the decision.
 		if err = c.create(n, n.name, flags|unix.O_EXCL, mode); exclusive || !errors.Is(err, unix.EEXIST) {
 			break

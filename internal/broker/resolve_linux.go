@@ -22,8 +22,9 @@ type node struct {
 	// descriptor is its number in /proc/PID/fd, if that was the last step; otherwise -1.
 	descriptor int
 	// viaProc says that the way led through a link of /proc, which means something else to us than to the caller.
-	viaProc  bool
-	unlinked bool // it has no name left
+	viaProc   bool
+	transient bool // as in policy.Request
+	unlinked  bool // it has no name left
 }
 
 func (n *node) exists() bool { return n.fd >= 0 }

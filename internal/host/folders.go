@@ -25,21 +25,32 @@ func (h *Host) MakeFolders() error {
 	if err := h.makeOwn(h.Temp); err != nil {
 		return fmt.Errorf("%w; set TMPDIR to a folder that you can write to", err)
 	}
-	if info, err := os.Lstat(h.Cache); err == nil && info.IsDir() {
-		return nil
+	if !isFolder(h.Cache) {
+		// Whether this fails, or another run gets there first, only the outcome counts.
+		if _ = os.MkdirAll(filepath.Dir(h.Cache), 0o700); h.Account.Switched {
+			_ = os.Chmod(filepath.Dir(h.Cache), 0o711)
+		}
+		_ = h.makeOwn(h.Cache)
 	}
-	parents := fs.FileMode(0o700)
-	if h.Account.Switched {
-		parents = 0o711
-	}
-	err := os.MkdirAll(filepath.Dir(h.Cache), parents)
-	if err == nil {
-		err = h.makeOwn(h.Cache)
-	}
-	if info, _ := os.Lstat(h.Cache); err != nil && (info == nil || !info.IsDir()) {
-		h.Cache = h.Temp // a service account has no home to keep one in
+	if !isFolder(h.Cache) || h.Account.Switched && !canEnter(h.Cache) {
+		h.Cache = h.Temp // as for a service account, which has no home to keep one in
 	}
 	return nil
+}
+
+func isFolder(name string) bool {
+	info, err := os.Lstat(name)
+	return err == nil && info.IsDir()
+}
+
+// canEnter reports whether anybody may pass through the folders above this one.
+func canEnter(folder string) bool {
+	for above := filepath.Dir(folder); above != folder; folder, above = above, filepath.Dir(above) {
+		if info, err := os.Stat(above); err != nil || info.Mode()&0o001 == 0 {
+			return false
+		}
+	}
+	return true
 }
 
 func (h *Host) makeOwn(folder string) error {
@@ -70,4 +81,32 @@ func (h *Host) RemoveTemp() error {
 		return nil
 	})
 	return os.RemoveAll(h.Temp)
+}
+
+// ShareCrates links the owner's cargo settings into the workspace's cargo home.
+// Offline it links the owner's downloads too, which the run can only read; online they make way for its own.
+// A link that cannot be made only means that cargo must download.
+func (h *Host) ShareCrates(online bool) {
+	theirs := h.Env.folder("CARGO_HOME", h.Home, ".cargo")
+	if h.Account.Switched || !exists(theirs) {
+		return
+	}
+	cache, err := os.OpenRoot(h.Cache) // an earlier run may have left symlinks in it
+	if err != nil {
+		return
+	}
+	defer cache.Close()
+	for name, download := range map[string]bool{"config.toml": false, "bin": false, "registry/index": true, "registry/cache": true, "git/db": true} {
+		link, target := "cargo/"+name, theirs+"/"+name
+		if !exists(target) {
+			continue
+		}
+		switch found, err := cache.Readlink(link); {
+		case download && online && found == target:
+			_ = cache.Remove(link)
+		case (!download || !online) && os.IsNotExist(err):
+			_ = cache.MkdirAll(filepath.Dir(link), 0o700)
+			_ = cache.Symlink(target, link)
+		}
+	}
 }

@@ -113,7 +113,7 @@ func Inspect(env Environment, workspace, user string) (*Host, error) {
 			h.OtherHomes = append(h.OtherHomes, home)
 		}
 	}
-	h.Private = []string{filepath.Dir(SystemPolicy), "/var/log/enforce", otherUsersCaches, places.Config, places.State, places.Caches}
+	h.Private = []string{filepath.Dir(SystemPolicy), "/var/log/enforce", systemCaches + "/enforce", places.Config, places.State, places.Caches}
 	for _, home := range append(h.OtherHomes, h.Home) {
 		h.Private = append(h.Private, home+"/.config/enforce", home+"/.local/state/enforce", home+"/.cache/enforce")
 	}
@@ -127,14 +127,14 @@ func Inspect(env Environment, workspace, user string) (*Host, error) {
 	h.Ledger = filepath.Join(places.State, "shared", name)
 	caches := places.Caches
 	if h.Account.Switched { // that user cannot enter the caller's home
-		caches, name = env.folder("XDG_CACHE_HOME", "/var/cache")+"/enforce", fmt.Sprintf("%s-%d", name, h.Account.UID)
+		caches, name = env.folder("XDG_CACHE_HOME", systemCaches)+"/enforce", fmt.Sprintf("%s-%d", name, h.Account.UID)
 	}
 	caches, _ = h.Links.Resolve(caches)
 	h.Cache = filepath.Join(caches, name)
 	return h, nil
 }
 
-const otherUsersCaches = "/var/cache/enforce"
+const systemCaches = "/var/cache"
 
 func (h *Host) findWorkspace(given string) error {
 	absolute, err := h.Absolute(cmp.Or(given, "."))

@@ -60,8 +60,10 @@ func TestCommandEnvironment(t *testing.T) {
 
 func TestCratesAreSharedOnlyOffline(t *testing.T) {
 	root := tree(t, "home/.cargo/registry/cache/", "home/.cargo/config.toml=", "home/.cargo/credentials.toml=")
-	linked := func(source string) (names []string) {
-		cargo := commandEnvironment(t, machine(root), source)["CARGO_HOME"]
+	linked := func(online bool) (names []string) {
+		h := machine(root)
+		cargo := commandEnvironment(t, h, "")["CARGO_HOME"]
+		h.ShareCrates(online)
 		for _, name := range []string{"config.toml", "credentials.toml", "registry/cache"} {
 			if target, _ := os.Readlink(cargo + "/" + name); target == root+"/home/.cargo/"+name {
 				names = append(names, name)
@@ -69,8 +71,8 @@ func TestCratesAreSharedOnlyOffline(t *testing.T) {
 		}
 		return names
 	}
-	equal(t, "offline", linked(""), []string{"config.toml", "registry/cache"})
-	equal(t, "online", linked("network.allow = ['*']"), []string{"config.toml"})
+	equal(t, "offline", linked(false), []string{"config.toml", "registry/cache"})
+	equal(t, "online", linked(true), []string{"config.toml"})
 }
 
 func TestFindPlaces(t *testing.T) {

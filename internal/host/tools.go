@@ -29,6 +29,7 @@ var offlineSettings = Environment{
 	"npm_config_audit":              "false",
 	"npm_config_fetch_retries":      "0",
 	"PIP_DISABLE_PIP_VERSION_CHECK": "1",
+	"CARGO_NET_OFFLINE":             "true",
 }
 
 // CommandEnvironment returns the command's variables: those that the policy
@@ -49,9 +50,9 @@ func (h *Host) CommandEnvironment(rules *policy.Rules, facts policy.Facts) Envir
 	}
 	if h.Temp != "" {
 		env["TMPDIR"], env["TMUX_TMPDIR"] = h.Temp, h.Temp
-		h.moveCaches(env, rules.Online())
+		h.moveCaches(env)
 	}
-	if !rules.Online() && p.Env.Inherit == policy.InheritAll {
+	if p.Offline() && p.Env.Inherit == policy.InheritAll {
 		for name, value := range offlineSettings {
 			env[name] = cmp.Or(env[name], value)
 		}
@@ -77,10 +78,9 @@ func (h *Host) CommandEnvironment(rules *policy.Rules, facts policy.Facts) Envir
 	return env
 }
 
-func (h *Host) moveCaches(env Environment, online bool) {
+func (h *Host) moveCaches(env Environment) {
 	if !h.Account.Switched {
 		h.shareGoModules(env)
-		h.shareCrates(online)
 	}
 	delete(env, "NPM_CONFIG_CACHE")
 	for name, folder := range cacheVariables {
@@ -98,34 +98,6 @@ func (h *Host) shareGoModules(env Environment) {
 	if exists(downloads) {
 		local := url.URL{Scheme: "file", Path: downloads}
 		env["GOPROXY"] = local.String() + "," + cmp.Or(env["GOPROXY"], saved["GOPROXY"], "https://proxy.golang.org,direct")
-	}
-}
-
-// shareCrates links the owner's cargo settings into the workspace's cargo home.
-// Offline it links the owner's downloads too, which the run can only read; online they make way for its own.
-// A link that cannot be made only means that cargo must download.
-func (h *Host) shareCrates(online bool) {
-	theirs := h.Env.folder("CARGO_HOME", h.Home, ".cargo")
-	if !exists(theirs) {
-		return
-	}
-	cache, err := os.OpenRoot(h.Cache) // an earlier run may have left symlinks in it
-	if err != nil {
-		return
-	}
-	defer cache.Close()
-	for name, download := range map[string]bool{"config.toml": false, "bin": false, "registry/index": true, "registry/cache": true, "git/db": true} {
-		link, target := "cargo/"+name, theirs+"/"+name
-		if !exists(target) {
-			continue
-		}
-		switch found, err := cache.Readlink(link); {
-		case download && online && found == target:
-			_ = cache.Remove(link)
-		case (!download || !online) && os.IsNotExist(err):
-			_ = cache.MkdirAll(filepath.Dir(link), 0o700)
-			_ = cache.Symlink(target, link)
-		}
 	}
 }
 

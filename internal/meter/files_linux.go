@@ -9,10 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"enforce/internal/origin"
 	"enforce/internal/proc"
 )
-
-const sharedMemory = "/dev/shm/"
 
 // memoryFiles has the size of each file that is really memory: those from
 // memfd_create and in /dev/shm. No process's own figures show them unless it maps them.
@@ -22,7 +21,7 @@ func (m memoryFiles) addOpen(pid proc.PID) {
 	for _, fd := range pid.Descriptors() {
 		link := pid.Path("fd/" + strconv.Itoa(fd))
 		target, _ := os.Readlink(link)
-		if strings.HasPrefix(target, "/memfd:") || strings.HasPrefix(target, sharedMemory) && strings.HasSuffix(target, " (deleted)") {
+		if strings.HasPrefix(target, "/memfd:") || strings.HasPrefix(target, origin.SharedMemory+"/") && strings.HasSuffix(target, " (deleted)") {
 			m.add(link, 0)
 		}
 	}
@@ -30,12 +29,10 @@ func (m memoryFiles) addOpen(pid proc.PID) {
 
 func (m memoryFiles) addNamed(entries []string) {
 	for _, entry := range entries {
-		if strings.HasPrefix(entry, sharedMemory) {
-			_ = filepath.WalkDir(entry, func(name string, _ fs.DirEntry, _ error) error { // what has gone takes no memory
-				m.add(name, unix.AT_SYMLINK_NOFOLLOW)
-				return nil
-			})
-		}
+		_ = filepath.WalkDir(entry, func(name string, _ fs.DirEntry, _ error) error { // what has gone takes no memory
+			m.add(name, unix.AT_SYMLINK_NOFOLLOW)
+			return nil
+		})
 	}
 }
 

@@ -35,8 +35,8 @@ type Config struct {
 	Started time.Time
 	// Sample asks for the tree's peak memory even where no limit needs it.
 	Sample bool
-	// SharedEntries lists what the run has made in shared folders.
-	SharedEntries func() []string
+	// InMemory lists what the run has made in /dev/shm.
+	InMemory func() []string
 	// Exceeded is called at most once, when the run passes a limit.
 	Exceeded func(policy.Limit)
 }
@@ -53,7 +53,7 @@ type Meter struct {
 // Start begins watching.
 func Start(config Config) *Meter {
 	m := &Meter{
-		Config: config, tree: tree{root: config.Root, sharedEntries: config.SharedEntries},
+		Config: config, tree: tree{root: config.Root, inMemory: config.InMemory},
 		stop: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	limits := config.Limits
@@ -146,7 +146,7 @@ func (m *Meter) Finish(total unix.Rusage) (Usage, policy.Limit) {
 	var ours unix.Rusage
 	if unix.Getrusage(unix.RUSAGE_SELF, &ours) == nil && total.Maxrss > ours.Maxrss || m.usage.Memory == 0 {
 		peak := total.Maxrss<<10 - m.tree.mappedFiles
-		if m.Limits.Memory > 0 {
+		if m.Group.Memory != nil { // whatever lay above was file cache
 			peak = min(peak, int64(m.Limits.Memory))
 		}
 		m.usage.Memory = max(m.usage.Memory, peak)

@@ -11,8 +11,8 @@ import (
 // tree measures the processes beneath root through /proc.
 type tree struct {
 	root proc.PID
-	// sharedEntries lists what the run has made in shared folders.
-	sharedEntries func() []string
+	// inMemory lists what the run has made in /dev/shm.
+	inMemory func() []string
 	// seenCPU is each living process's time at the last sample, and observed all the growth ever seen.
 	seenCPU  map[proc.PID]time.Duration
 	observed time.Duration
@@ -53,7 +53,7 @@ func (t *tree) measure(peak int64, withMemory bool) (now reading) {
 	// The kernel drops the time of children whose parent ignores SIGCHLD. The growth that we saw keeps it.
 	t.seenCPU, now.cpu = seenCPU, max(now.cpu, t.observed)
 	if withMemory {
-		inFiles.addNamed(t.sharedEntries())
+		inFiles.addNamed(t.inMemory())
 	}
 	if len(owners) > 1 && now.memory+max(mapped, inFiles.total()) > peak {
 		// Processes share pages after a fork. Their proportional sizes count each page once.

@@ -35,9 +35,9 @@ func (l *ledger) has(path string, id ID) bool {
 	return err == nil && text == record(path, id)
 }
 
-func (l *ledger) add(path string, id ID) {
+func (l *ledger) add(path string, id ID) bool {
 	if id.Born == 0 {
-		return // a later file could not be told from this one
+		return false // a later file could not be told from this one
 	}
 	if !l.swept {
 		l.swept = true
@@ -45,7 +45,7 @@ func (l *ledger) add(path string, id ID) {
 		l.sweep()
 	}
 	l.remove(path)
-	_ = os.Symlink(record(path, id), l.entry(path))
+	return os.Symlink(record(path, id), l.entry(path)) == nil
 }
 
 func (l *ledger) remove(path string) { _ = unix.Unlink(l.entry(path)) }

@@ -4,6 +4,7 @@ package origin
 import (
 	"errors"
 	"maps"
+	"path"
 	"slices"
 	"sync"
 
@@ -52,14 +53,21 @@ func KindOf(mode uint32) policy.Kind {
 	return policy.File
 }
 
+// SharedMemory is the folder whose files are memory.
+const SharedMemory = "/dev/shm"
+
+// maxCached bounds the origins kept in memory that the ledger could also tell.
+const maxCached = 4096
+
 // Tracker implements [policy.Facts] for files. Any goroutine may use it.
 type Tracker struct {
 	packedRefs
 	ledger ledger
 
-	mu     sync.Mutex
-	known  map[ID]policy.Origin
-	shared map[string]bool
+	mu       sync.Mutex
+	known    map[ID]policy.Origin
+	spilled  bool // the ledger has entries that known lacks
+	inMemory map[string]bool
 }
 
 // NewTracker keeps what must outlast the run in ledgerFolder, which it makes when first needed.
@@ -68,7 +76,7 @@ func NewTracker(ledgerFolder string, repository policy.Repository) *Tracker {
 		packedRefs: packedRefs{path: repository.Common + "/packed-refs"},
 		ledger:     ledger{folder: ledgerFolder},
 		known:      map[ID]policy.Origin{},
-		shared:     map[string]bool{},
+		inMemory:   map[string]bool{},
 	}
 }
 
@@ -96,34 +104,53 @@ func (t *Tracker) OriginOf(path string, id ID) policy.Origin {
 	if !listed {
 		return policy.Foreign
 	}
-	t.known[id] = policy.FromWorkspace
+	t.cache(id)
 	return policy.FromWorkspace
+}
+
+func (t *Tracker) cache(listed ID) {
+	if t.spilled = t.spilled || len(t.known) >= maxCached; !t.spilled {
+		t.known[listed] = policy.FromWorkspace
+	}
 }
 
 // Remember notes that the run made the file, or gave it this path.
 func (t *Tracker) Remember(path string, id ID, origin policy.Origin) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.known[id] = origin
+	listed := false
 	if origin == policy.FromWorkspace {
-		t.shared[path] = true
-		thread.Ordinary(func() { t.ledger.add(path, id) })
+		thread.Ordinary(func() { listed = t.ledger.add(path, id) })
+	}
+	if listed {
+		t.cache(id)
+	} else {
+		t.known[id] = origin
 	}
 }
 
-// SharedEntries lists the entries of shared folders that this run has made.
-func (t *Tracker) SharedEntries() []string {
+// Made notes any new name, whichever rule allowed it.
+func (t *Tracker) Made(name string) {
+	if folder, _ := path.Split(name); folder == SharedMemory+"/" {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.inMemory[name] = true
+	}
+}
+
+// InMemory lists the entries of SharedMemory that this run has made.
+func (t *Tracker) InMemory() []string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Collect(maps.Keys(t.shared))
+	return slices.Collect(maps.Keys(t.inMemory))
 }
 
 // Forget notes that the file has lost this path, and with gone set, its last one.
 func (t *Tracker) Forget(path string, id ID, gone bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.known[id] == policy.FromWorkspace {
-		delete(t.shared, path)
+	delete(t.inMemory, path)
+	if t.known[id] == policy.FromWorkspace || t.spilled {
 		thread.Ordinary(func() { t.ledger.remove(path) })
 	}
 	if gone {

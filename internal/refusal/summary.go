@@ -177,7 +177,7 @@ func (g *Group) absorb(other Group) {
 		}
 	}
 	if g.Several = g.Several || other.Several; g.Target != other.Target {
-		g.Target, g.Several = commonFolder(g.Target, other.Target), true
+		g.Target, g.Several, g.Decision.Needs = commonFolder(g.Target, other.Target), true, ""
 	}
 	g.Count += other.Count
 	g.latest = max(g.latest, other.latest)

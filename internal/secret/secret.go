@@ -22,7 +22,9 @@ func Name(name string) bool {
 }
 
 // Variable reports whether an environment variable is taken to hold a secret.
-func Variable(name, value string) bool { return Name(name) || urlPassword(value) != "" }
+func Variable(name, value string) bool {
+	return Name(name) || urlPassword(value) != "" || containsAny(strings.ToLower(value), "?password=", "&password=", ";password=", " password=")
+}
 
 // urlPassword returns the password of the first URL in s that has one.
 func urlPassword(s string) string {

@@ -66,8 +66,9 @@ func (r *Relay) Close() {
 	}
 }
 
-// Run relays until Close. It stops this process inside quietly, which must hold off work on shared files.
-func (r *Relay) Run(w *warden.Warden, quietly func(func())) {
+// Run relays until Close. It stops this process inside quietly, which must hold off work
+// on shared files, and calls hurry when a signal asks for the end.
+func (r *Relay) Run(w *warden.Warden, quietly func(func()), hurry func()) {
 	var asked syscall.Signal // the stop signal that we got, if any
 	var mirror <-chan time.Time
 	reason, received := unix.SIGSTOP, make(chan syscall.Signal)
@@ -86,8 +87,11 @@ func (r *Relay) Run(w *warden.Warden, quietly func(func())) {
 			// Whatever matches us by name matches the warden too, and would pass for a signal to the
 			// group. Better to deliver SIGTERM twice than to lose it.
 			w.Signal(sig, sig != unix.SIGTERM)
-			if slices.Contains([]syscall.Signal{unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU}, sig) {
+			switch sig {
+			case unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU:
 				asked, mirror = sig, time.After(moment)
+			case unix.SIGTERM, unix.SIGHUP:
+				hurry()
 			}
 		case reason = <-r.stops:
 			// Ctrl-Z reaches us and the command at once. Wait, so that our copy is not taken for a second one.

@@ -59,12 +59,10 @@ const (
 	currentFolder  = ^uintptr(-unix.AT_FDCWD - 1)
 )
 
-// clone makes a clone or clone3 call whose child runs commandMain or wardenMain.
-// It returns the child's pid, or a negated errno.
-func clone(trap, a1, a2 uintptr, s *script, command bool) int
-
-// Only the assembly refers to these.
-var _, _ = commandMain, wardenMain
+// clone makes a clone or clone3 call whose child runs entry. It returns the
+// child's pid, or a negated errno. Naming entry in the assembly instead would
+// go through a generated wrapper, which the race detector instruments.
+func clone(trap, a1, a2 uintptr, entry func(*script), s *script) int
 
 // sys returns a system call's result, or a negated errno.
 //
@@ -107,7 +105,7 @@ func commandMain(s *script) {
 func wardenMain(s *script) {
 	sys(unix.SYS_PRCTL, unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0)
 	sys(unix.SYS_PRCTL, unix.PR_SET_NAME, s.name, 0, 0)
-	command := clone(s.spawn.trap, s.spawn.args[0], s.spawn.args[1], s, true)
+	command := clone(s.spawn.trap, s.spawn.args[0], s.spawn.args[1], commandMain, s)
 	// Holding none of the supervisor's descriptors is what lets us notice its death.
 	sys(unix.SYS_CLOSE_RANGE, s.channel+1, lastDescriptor, unix.CLOSE_RANGE_UNSHARE, 0)
 	sys(unix.SYS_CLOSE_RANGE, 0, s.channel-1, 0, 0)

@@ -185,6 +185,9 @@ func (w *scribe) arrangeFiles(files map[int]int) {
 
 // failure explains the step that failed, if one did.
 func (s *script) failure() error {
+	if s.failedStep < 0 && s.listener < 0 {
+		return errors.New("the command was killed while it set itself up")
+	}
 	if s.failedStep < 0 {
 		return nil
 	}

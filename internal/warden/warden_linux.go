@@ -86,7 +86,7 @@ func (w *Warden) launch(ruleset func() (int, error)) error {
 	all.Val[0] = ^uint64(0)
 	runtime.LockOSThread()
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &s.mask)
-	pid := clone(unix.SYS_CLONE, unix.CLONE_VM|unix.CLONE_FILES, s.wardenStack.top(), s, false)
+	pid := clone(unix.SYS_CLONE, unix.CLONE_VM|unix.CLONE_FILES, s.wardenStack.top(), wardenMain, s)
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &s.mask, nil)
 	runtime.UnlockOSThread()
 	if pid < 0 {
