@@ -54,11 +54,9 @@ func (r *Ruleset) grant(file string, access uint64) error {
 	return ll.LandlockAddPathBeneathRule(r.FD, &ll.PathBeneathAttr{AllowedAccess: access, ParentFd: fd}, 0)
 }
 
-// Close releases the descriptor, if there is a ruleset.
+// Close releases the descriptor.
 func (r *Ruleset) Close() {
-	if r != nil {
-		_ = unix.Close(r.FD) // it holds no data to lose
-	}
+	_ = unix.Close(r.FD) // it holds no data to lose
 }
 
 // Exact reports whether everything that the kernel lets the command read is allowed by the policy.

@@ -315,21 +315,21 @@ func TestHints(t *testing.T) {
 func TestCompileRefuses(t *testing.T) {
 	deny := func(p Pattern) Policy { return Policy{Files: Files{Deny: []Pattern{p}}} }
 	for want, p := range map[string]Policy{
-		"read-only":                  {Mode: "readonly"},
-		"cannot be negative":         {Limits: Limits{Memory: -1}},
-		"a name without =":           {Env: Env{Pass: []string{"A=b"}}},
-		"not a network rule":         {Network: Network{Deny: []Endpoint{"a b"}}},
-		"may have put there": {Files: Files{Write: []Pattern{"out"}}},
-		"reftable":                   {Files: Files{Git: GitCommit}},
-		"the workspace /ws is":       deny("/ws"),
-		"is empty":                   deny(" "),
-		"NUL":                        deny("a\x00"),
-		"not expanded":               deny("$HOME/a"),
-		"only ~/":                    deny("~you/a"),
-		"negated":                    deny("!a"),
-		".. after a wildcard":        deny("*/../a"),
-		"not a valid glob":           deny("{a,b/c}"),
-		"more than 62 names":         deny(Pattern(strings.Repeat("*/", 63))),
+		"read-only":            {Mode: "readonly"},
+		"cannot be negative":   {Limits: Limits{Memory: -1}},
+		"a name without =":     {Env: Env{Pass: []string{"A=b"}}},
+		"not a network rule":   {Network: Network{Deny: []Endpoint{"a b"}}},
+		"may have put there":   {Files: Files{Write: []Pattern{"out"}}},
+		"reftable":             {Files: Files{Git: GitCommit}},
+		"the workspace /ws is": deny("/ws"),
+		"is empty":             deny(" "),
+		"NUL":                  deny("a\x00"),
+		"not expanded":         deny("$HOME/a"),
+		"only ~/":              deny("~you/a"),
+		"negated":              deny("!a"),
+		".. after a wildcard":  deny("*/../a"),
+		"not a valid glob":     deny("{a,b/c}"),
+		"more than 62 names":   deny(Pattern(strings.Repeat("*/", 63))),
 	} {
 		_, err := compileOn(p, with(links{"/ws/out": "/home/me"}), func(h *Host) { h.Repository.Reftable = true })
 		wantError(t, err, want)

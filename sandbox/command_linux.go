@@ -13,7 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"enforce/internal/cgroup"
 	"enforce/internal/host"
+	"enforce/internal/meter"
 	"enforce/internal/refusal"
 	"enforce/internal/warden"
 	"enforce/policy"
@@ -21,28 +23,49 @@ import (
 
 const defaultPath = "/usr/local/bin:/usr/bin:/bin"
 
-// describeCommand fills in what to execute, where, and as whom.
-func (r *run) describeCommand() (setup warden.Setup, err error) {
+// prepareCommand works out everything about the command but its guard.
+func (r *run) prepareCommand(group *cgroup.Group) (command warden.Command, err error) {
+	if err = r.compile(); err == nil {
+		command, err = r.describeCommand()
+	}
+	if err == nil {
+		err = r.streams.connect(r.spec, r.policy.Limits.Output, r.end)
+	}
+	command.Files, command.Rlimits = r.streams.files, map[int]unix.Rlimit{}
+	if err == nil && r.spec.StandIn {
+		err = r.inherit(&command)
+	}
+	if err == nil && r.policy.Limits.Pids > 0 && group.Pids == nil {
+		command.Rlimits[unix.RLIMIT_NPROC], err = meter.ForkBackstop(r.policy.Limits.Pids)
+	}
+	return command, err
+}
+
+// describeCommand fills in what to execute, and where.
+func (r *run) describeCommand() (command warden.Command, err error) {
 	env := r.CommandEnvironment(r.rules, r.origins)
 	env["ENFORCE_RUN"] = r.result.Run
 	folder, err := unix.Getwd()
 	if err != nil || !policy.Within(folder, r.Workspace) {
-		folder, setup.Dir = r.Workspace, r.Workspace
+		folder, command.Dir = r.Workspace, r.Workspace
 		if _, inherited := env["PWD"]; inherited {
 			env["PWD"] = folder
 		}
 	}
-	setup.Args, setup.Env, setup.User = r.spec.Command, env.Entries(), credential(r.Account)
-	if setup.Path, err = findProgram(setup.Args[0], cmp.Or(env["PATH"], r.Env["PATH"], defaultPath), folder); err != nil {
-		return setup, err
+	command.Args, command.Env = r.spec.Command, env.Entries()
+	if command.Path, err = findProgram(command.Args[0], cmp.Or(env["PATH"], r.Env["PATH"], defaultPath), folder); err != nil {
+		return command, err
 	}
 	// The guard does not see this one execve.
-	program, _ := r.Links.Resolve(under(folder, setup.Path))
+	program, _ := r.Links.Resolve(under(folder, command.Path))
 	if d := r.rules.Decide(policy.Request{Op: policy.Exec, Path: program}, r.origins); !d.Allowed {
 		r.journal.Denied(refusal.Denial{Op: policy.Exec, Target: program, Decision: d})
-		return setup, r.cannotExecute(unix.EACCES)
+		return command, r.cannotExecute(unix.EACCES)
 	}
-	return setup, nil
+	if isBareScript(program) {
+		command.Path, command.Args = "/bin/sh", append([]string{"sh", command.Path}, command.Args[1:]...)
+	}
+	return command, nil
 }
 
 func under(folder, name string) string {
@@ -86,28 +109,19 @@ func findProgram(name, searchPath, folder string) (string, error) {
 	return found, nil
 }
 
-// launch starts the command, through sh if it is a script without a #! line.
-func (r *run) launch(setup warden.Setup) (*warden.Warden, error) {
-	w, err := warden.Start(setup)
-	if errors.Is(err, unix.ENOEXEC) && isText(under(cmp.Or(setup.Dir, "."), setup.Path)) {
-		setup.Path, setup.Args = "/bin/sh", append([]string{"sh", setup.Path}, setup.Args[1:]...)
-		w, err = warden.Start(setup)
+// isBareScript spots an executable text file without a #! line, which a shell would run itself.
+func isBareScript(name string) bool {
+	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 {
+		return false
 	}
-	if failed, ok := errors.AsType[warden.ExecError](err); ok {
-		return nil, r.cannotExecute(failed.Errno)
-	}
-	return w, err
-}
-
-func isText(name string) bool {
-	file, err := os.Open(name)
+	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return false
 	}
-	defer file.Close()
+	defer unix.Close(fd)
 	start := make([]byte, 80)
-	n, _ := file.Read(start)
-	return bytes.IndexByte(start[:n], 0) < 0
+	n, err := unix.Read(fd, start)
+	return err == nil && bytes.IndexByte(start[:n], 0) < 0 && !bytes.HasPrefix(start, []byte("#!"))
 }
 
 func (r *run) cannotExecute(errno syscall.Errno) error {

@@ -14,7 +14,7 @@ import (
 
 // inherit gives the command what it would have had from our own parent. A
 // descriptor left open by accident must not lead past the policy.
-func (r *run) inherit(setup *warden.Setup) error {
+func (r *run) inherit(command *warden.Command) error {
 	for _, descriptor := range standin.Descriptors() {
 		// A saved copy of a standard stream, as from 3>&1, leads nowhere new.
 		if request := descriptor.Request; request.Op != "" && !sameFile(descriptor.Number, 0, 1, 2) {
@@ -28,10 +28,10 @@ func (r *run) inherit(setup *warden.Setup) error {
 				continue
 			}
 		}
-		setup.Files[descriptor.Number] = descriptor.Number
+		command.Files[descriptor.Number] = descriptor.Number
 	}
 	limit, err := standin.OpenFilesLimit()
-	setup.Rlimits[unix.RLIMIT_NOFILE] = limit
+	command.Rlimits[unix.RLIMIT_NOFILE] = limit
 	return err
 }
 

@@ -62,6 +62,11 @@ type ending struct {
 func Run(ctx context.Context, spec Spec) (Result, error) {
 	go broker.SharedFilter() // built while this thread reads the disk
 	r := newRun(spec)
+	defer func() { // last, so that the warden's exit and our tidying overlap
+		if r.warden != nil {
+			r.warden.Close()
+		}
+	}()
 	return r.reported(func() (err error) {
 		if spec.StandIn {
 			if r.relay, err = standin.Catch(r.policy.Limits != policy.Limits{}); err != nil {
@@ -135,63 +140,57 @@ func (r *run) inOwnFolders(ctx context.Context) (err error) {
 		r.ShareCrates(!r.policy.Offline())
 		defer func() { r.warn(r.RemoveTemp()) }()
 	}
-	if err = r.compile(); err != nil {
-		return err
-	}
 	group := newCgroup("enforce-"+r.result.Run, r.policy.Limits)
 	defer func() { r.warn(group.Remove()) }()
-	setup, err := r.describeCommand()
-	if err != nil {
-		return err
-	}
-	defer r.streams.release()
-	if err = r.streams.connect(r.spec, r.policy.Limits.Output, r.end); err != nil {
-		return err
-	}
-	setup.Files, setup.Rlimits = r.streams.files, map[int]unix.Rlimit{}
-	setup.CgroupFolder, setup.CgroupTasks, setup.Leftovers = group.Folder, group.Tasks, append([]string{r.Temp}, group.Made...)
-	if r.spec.StandIn {
-		err = r.inherit(&setup)
-	}
-	if r.policy.Limits.Pids > 0 && group.Pids == nil && err == nil {
-		setup.Rlimits[unix.RLIMIT_NPROC], err = meter.ForkBackstop(r.policy.Limits.Pids)
-	}
-	if err != nil {
-		return err
-	}
 	r.result.HeldBy = holders(r.policy.Limits, group)
-	return r.guarded(ctx, setup, group)
-}
-
-// guarded does the run under the broker.
-func (r *run) guarded(ctx context.Context, setup warden.Setup, group *cgroup.Group) error {
 	abi, err := probeLandlock()
 	if err != nil {
 		return err
 	}
+	w, err := warden.Prepare(warden.Process{
+		User: credential(r.Account), Filter: broker.SharedFilter().Program,
+		CgroupFolder: group.Folder, CgroupTasks: group.Tasks, Leftovers: append([]string{r.Temp}, group.Made...),
+	})
+	if err != nil {
+		return err
+	}
+	if err = r.guarded(ctx, w, abi, group); r.warden == nil { // it never launched
+		w.Close()
+	}
+	return err
+}
+
+// guarded does the run under the broker.
+func (r *run) guarded(ctx context.Context, w *warden.Warden, abi landlock.ABI, group *cgroup.Group) error {
+	defer r.streams.release()
+	command, err := r.prepareCommand(group)
+	if err != nil {
+		return err
+	}
 	guard, err := broker.New(broker.Config{
-		Rules: r.rules, Origins: r.origins, Observer: &r.journal, User: setup.User, Streams: slices.Collect(maps.Values(setup.Files)),
+		Rules: r.rules, Origins: r.origins, Observer: &r.journal, User: credential(r.Account), Streams: slices.Collect(maps.Values(command.Files)),
 	})
 	if err != nil {
 		return err
 	}
 	defer guard.Close()
-	var ruleset *landlock.Ruleset
-	defer func() { ruleset.Close() }()
-	setup.Ruleset = sync.OnceValues(func() (fd int, err error) {
-		if ruleset, err = landlock.NewPlan(r.rules).Load(abi); err != nil {
-			return -1, err
-		}
-		return ruleset.FD, r.journal.begun() // nothing runs unrecorded
-	})
-	filter := broker.SharedFilter()
-	setup.Filter, setup.Pass = filter.Program, filter.Pass
-	started := time.Now()
-	w, err := r.launch(setup)
+	ruleset, err := landlock.NewPlan(r.rules).Load(abi)
 	if err != nil {
 		return err
 	}
-	guard.Serve(w.Listener, ruleset, w.PID)
+	defer ruleset.Close()
+	if err = r.journal.begun(); err != nil { // nothing runs unrecorded
+		return err
+	}
+	command.Ruleset, command.Pass = ruleset.FD, broker.SharedFilter().Pass
+	started := time.Now()
+	err = w.Launch(command, func(listener int) { guard.Serve(listener, ruleset, w.PID) })
+	if failed, ok := errors.AsType[warden.ExecError](err); ok {
+		return r.cannotExecute(failed.Errno)
+	}
+	if err != nil {
+		return err
+	}
 	r.streams.release()
 	return r.supervise(ctx, w, meter.Start(meter.Config{
 		Limits: r.policy.Limits, Group: group, Root: w.PID, Started: started, Sample: r.spec.Result != "",

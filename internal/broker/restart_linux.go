@@ -20,7 +20,7 @@ func (c *call) restartAfterChildren() error {
 	const restart, lastSpecialHandler = 0x10000000, 1 // SA_RESTART, SIG_IGN
 	action, err := readValue[struct{ handler, flags uint64 }](c, c.args[1])
 	if err != nil || action.handler <= lastSpecialHandler || action.flags&restart != 0 {
-		return errProceed //nolint:nilerr // the kernel has its own answer to a bad address
+		return errProceed
 	}
 	if program, _ := os.Readlink(c.pid().Path("exe")); slices.Contains(forgetfulShells, path.Base(program)) {
 		// C libraries pass a copy on the stack. Failing to change it leaves things as they were.

@@ -14,28 +14,31 @@ import (
 // script is the memory that the supervisor shares with the warden and the command.
 type script struct {
 	spawn           step
-	steps           []step
+	steps           [2][]step // before the launch request, and after it
 	leftovers       []uintptr
 	channel         uintptr
 	name, childList uintptr
 	mask            unix.Sigset_t
 
 	// The command's results, which the supervisor reads after the warden's first report.
-	listener   int
-	failedStep int
-	errno      syscall.Errno
+	listener int32 // read atomically while the command is still setting itself up
+	reached  int   // how many steps have succeeded
+	errno    syscall.Errno
+
+	// The warden's result, which the supervisor reads after its last report.
+	usage unix.Rusage
 
 	// The children's variables, which would not fit a frame that cannot grow.
-	command      uintptr
-	value        int32
-	orphaned     bool
-	signals      uint64
-	waits        [2]unix.PollFd
-	pause        unix.Timespec
-	action, old  sigaction
-	buffer       [512]byte
-	wardenStack  stack
-	commandStack stack
+	command       uintptr
+	value, status int32
+	orphaned      bool
+	signals       uint64
+	waits         [2]unix.PollFd
+	pause         unix.Timespec
+	action, old   sigaction
+	buffer        [512]byte
+	wardenStack   stack
+	commandStack  stack
 }
 
 type sigaction struct{ handler, flags, restorer, mask uint64 }
@@ -46,15 +49,18 @@ type stack [4096]byte
 func (s *stack) top() uintptr { return (uintptr(unsafe.Pointer(s)) + unsafe.Sizeof(*s) - 64) &^ 15 }
 
 const (
-	// A request is a signal's number, with or without relayedBit, or endRequest.
-	endRequest = 0
-	relayedBit = 0x80
+	// The first request is for the command. Each later one is a signal's number,
+	// with or without relayedBit, or endRequest.
+	launchRequest = 0x7f
+	endRequest    = 0
+	relayedBit    = 0x80
 
 	sigsetSize     = 8
 	lastSignal     = 64
 	ignored        = 1 // SIG_IGN
 	lastDescriptor = 1<<32 - 1
 	anyChild       = ^uintptr(0)
+	endedChildren  = ^uintptr(0) // RUSAGE_CHILDREN
 	noDescriptor   = ^uintptr(0)
 	currentFolder  = ^uintptr(-unix.AT_FDCWD - 1)
 )
@@ -86,18 +92,27 @@ func commandMain(s *script) {
 			sys(unix.SYS_RT_SIGACTION, sig, uintptr(unsafe.Pointer(&s.old)), 0, sigsetSize)
 		}
 	}
-	for i := range s.steps {
-		next := &s.steps[i]
-		result := sys(next.trap, next.args[0], next.args[1], next.args[2], next.args[3])
-		if result < 0 {
-			s.failedStep, s.errno = i, syscall.Errno(-result)
-			break
-		}
-		if next.trap == unix.SYS_SECCOMP {
-			s.listener = result
-		}
+	if s.perform(s.steps[0]) && sys(unix.SYS_RECVFROM, s.channel, uintptr(unsafe.Pointer(&s.buffer)), 1, unix.MSG_DONTWAIT) == 1 {
+		s.perform(s.steps[1])
 	}
 	sys(unix.SYS_EXIT, 1, 0, 0, 0)
+}
+
+//go:nosplit
+//go:norace
+func (s *script) perform(steps []step) bool {
+	for i := range steps {
+		next := &steps[i]
+		result := sys(next.trap, next.args[0], next.args[1], next.args[2], next.args[3])
+		if result < 0 {
+			s.errno = syscall.Errno(-result)
+			return false
+		}
+		if s.reached++; next.trap == unix.SYS_SECCOMP {
+			s.listener = int32(result)
+		}
+	}
+	return true
 }
 
 //go:nosplit
@@ -124,6 +139,9 @@ func wardenMain(s *script) {
 		}
 	}
 	s.endTree()
+	sys(unix.SYS_GETRUSAGE, endedChildren, uintptr(unsafe.Pointer(&s.usage)), 0, 0)
+	s.value = s.status
+	s.report()
 	for _, folder := range s.leftovers {
 		if s.orphaned {
 			sys(unix.SYS_UNLINKAT, currentFolder, folder, unix.AT_REMOVEDIR, 0)
@@ -149,9 +167,10 @@ func (s *script) reap() bool {
 			return pid == 0
 		}
 		if uintptr(pid) == s.command {
-			s.report()
-			if stopped := s.value&0xff == 0x7f; !stopped {
-				s.command = 0
+			if stopped := s.value&0xff == 0x7f; stopped {
+				s.report()
+			} else {
+				s.command, s.status = 0, s.value
 			}
 		}
 	}

@@ -12,26 +12,29 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Setup describes the command and its boundary.
-type Setup struct {
-	Path      string
-	Args, Env []string
-	Dir       string // empty to stay in ours
-	// Files maps each descriptor of the command to one of ours. It gets no other.
-	Files   map[int]int
-	User    *syscall.Credential // nil to keep ours
-	Rlimits map[int]unix.Rlimit
+// Process is what must be known to make the command's process.
+type Process struct {
+	User *syscall.Credential // nil to keep ours
 
 	CgroupFolder int   // an open cgroup v2 to start in, or -1
 	CgroupTasks  []int // the open member lists of further cgroups to join
 	// Leftovers are folders to remove, if they are empty, when the supervisor dies.
 	Leftovers []string
 
-	// Ruleset returns the Landlock ruleset. It is called while the command sets itself up.
-	Ruleset func() (int, error)
-	Filter  []unix.SockFilter
-	// Pass is the unused fourth argument of the first execve. The filter must let
-	// that call through, because nobody answers notifications yet.
+	Filter []unix.SockFilter
+}
+
+// Command is the rest, which can be worked out meanwhile.
+type Command struct {
+	Path      string
+	Args, Env []string
+	Dir       string // empty to stay in ours
+	// Files maps each descriptor of the command to one of ours. It gets no other.
+	Files   map[int]int
+	Rlimits map[int]unix.Rlimit
+	Ruleset int
+	// Pass is the unused fourth argument of the first execve. The filter must let that call
+	// through: waiting for a supervisor that has died, it would hold the warden for ever.
 	Pass uint64
 }
 
@@ -77,58 +80,59 @@ func (w *scribe) texts(list []string) uintptr {
 	return address(w, &pointers[0])
 }
 
-// newScript lists the command's set-up, in order.
-func newScript(setup Setup, channel, supervisor int, pins *runtime.Pinner) (*script, error) {
-	s := &script{channel: uintptr(channel), listener: -1, failedStep: -1}
-	w := &scribe{pins: pins, steps: make([]step, 0, 72)}
+// newScript lists the first half of the command's set-up, in order.
+func newScript(p Process, channel, supervisor int, pins *runtime.Pinner) *script {
+	s := &script{channel: uintptr(channel), listener: -1}
+	w := &scribe{pins: pins, steps: make([]step, 0, 56)}
 	pins.Pin(s)
 
-	for _, tasks := range setup.CgroupTasks {
+	for _, tasks := range p.CgroupTasks {
 		w.call("joining the cgroup", unix.SYS_WRITE, uintptr(tasks), w.text("0"), 1)
 	}
-	if setup.Dir != "" {
-		w.call("entering "+setup.Dir, unix.SYS_CHDIR, w.text(setup.Dir))
-	}
-	w.dropPrivileges(setup.User)
+	w.dropPrivileges(p.User)
 	w.call("tying the command to its warden", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL))
 	w.call("setting no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 	// The table of descriptors is still the supervisor's, so the listener lands there.
 	w.call("installing the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
 		unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
-		address(w, &unix.SockFprog{Len: uint16(len(setup.Filter)), Filter: &setup.Filter[0]}))
-	// The ruleset's number comes over the channel, straight into the step that uses it.
-	// If the supervisor dies or gives up instead, that step fails.
-	const entering = "entering the Landlock ruleset"
+		address(w, &unix.SockFprog{Len: uint16(len(p.Filter)), Filter: &p.Filter[0]}))
 	waits := &[2]unix.PollFd{{Fd: int32(channel), Events: unix.POLLIN}, {Fd: int32(supervisor), Events: unix.POLLIN}}
-	w.call(entering, unix.SYS_PPOLL, address(w, waits), 2)
-	receive := len(w.steps)
-	w.call(entering, unix.SYS_RECVFROM, uintptr(channel), 0, 4, unix.MSG_DONTWAIT)
-	w.call(entering, unix.SYS_LANDLOCK_RESTRICT_SELF, noDescriptor)
-	w.arrangeFiles(setup.Files)
-	for resource, limit := range setup.Rlimits {
-		w.call("setting a resource limit", unix.SYS_PRLIMIT64, 0, uintptr(resource), address(w, &limit))
-	}
-	w.call("unblocking signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, address(w, &s.mask), 0, sigsetSize)
-	w.call("", unix.SYS_EXECVE, w.text(setup.Path), w.texts(setup.Args), w.texts(setup.Env), uintptr(setup.Pass))
+	w.call("waiting for the supervisor", unix.SYS_PPOLL, address(w, waits), 2)
 
-	s.steps = w.steps
-	s.steps[receive].args[1] = address(w, &s.steps[receive+1].args[0])
+	s.steps[0] = w.steps
 	s.name, s.childList = w.text("warden"), w.text("/proc/thread-self/children")
-	for _, folder := range setup.Leftovers {
+	for _, folder := range p.Leftovers {
 		s.leftovers = append(s.leftovers, w.text(folder))
 	}
 	const shared = unix.CLONE_VM | unix.CLONE_VFORK | unix.CLONE_FILES
 	s.spawn = step{trap: unix.SYS_CLONE, args: [4]uintptr{shared | uintptr(unix.SIGCHLD), s.commandStack.top()}}
-	if setup.CgroupFolder >= 0 {
+	if p.CgroupFolder >= 0 {
 		// Containers often refuse clone3, so it is used only for what it alone can do.
 		base := uintptr(unsafe.Pointer(&s.commandStack))
 		args := &cloneArgs{
-			flags: shared | unix.CLONE_INTO_CGROUP, exitSignal: uint64(unix.SIGCHLD), cgroup: uint64(setup.CgroupFolder),
+			flags: shared | unix.CLONE_INTO_CGROUP, exitSignal: uint64(unix.SIGCHLD), cgroup: uint64(p.CgroupFolder),
 			stack: uint64(base), stackSize: uint64(s.commandStack.top() - base),
 		}
 		s.spawn = step{trap: unix.SYS_CLONE3, args: [4]uintptr{address(w, args), unsafe.Sizeof(*args)}}
 	}
-	return s, w.err
+	return s
+}
+
+// finish lists the second half.
+func (s *script) finish(c Command, pins *runtime.Pinner) error {
+	w := &scribe{pins: pins}
+	if c.Dir != "" {
+		w.call("entering "+c.Dir, unix.SYS_CHDIR, w.text(c.Dir))
+	}
+	w.call("entering the Landlock ruleset", unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(c.Ruleset))
+	w.arrangeFiles(c.Files)
+	for resource, limit := range c.Rlimits {
+		w.call("setting a resource limit", unix.SYS_PRLIMIT64, 0, uintptr(resource), address(w, &limit))
+	}
+	w.call("unblocking signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, address(w, &s.mask), 0, sigsetSize)
+	w.call("", unix.SYS_EXECVE, w.text(c.Path), w.texts(c.Args), w.texts(c.Env), uintptr(c.Pass))
+	s.steps[1] = w.steps
+	return w.err
 }
 
 // cloneArgs is the kernel's struct clone_args.
@@ -185,13 +189,13 @@ func (w *scribe) arrangeFiles(files map[int]int) {
 
 // failure explains the step that failed, if one did.
 func (s *script) failure() error {
-	if s.failedStep < 0 && s.listener < 0 {
+	steps := slices.Concat(s.steps[:]...)
+	if s.errno == 0 && s.reached < len(steps)-1 {
 		return errors.New("the command was killed while it set itself up")
 	}
-	if s.failedStep < 0 {
+	switch failed := steps[s.reached]; {
+	case s.errno == 0:
 		return nil
-	}
-	switch failed := s.steps[s.failedStep]; {
 	case failed.trap == unix.SYS_EXECVE:
 		return ExecError{s.errno}
 	case failed.trap == unix.SYS_SECCOMP && s.errno == unix.EBUSY:

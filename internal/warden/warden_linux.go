@@ -14,13 +14,12 @@
 package warden
 
 import (
-	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -34,13 +33,12 @@ type Warden struct {
 	// PID is the warden's own. Every process of the run lies beneath it.
 	PID     proc.PID
 	Command proc.PID
-	// Listener receives the seccomp filter's notifications. The caller closes it.
-	Listener int
-
 	script  *script
 	pins    runtime.Pinner
+	served  bool  // somebody has taken over the listener
+	shared  []int // what the children use from our table of descriptors until the launch
 	mu      sync.Mutex
-	channel int // -1 once the warden is gone
+	channel int // -1 once closed
 }
 
 // ExecError is the command's own failure to start, once the boundary stood.
@@ -49,38 +47,24 @@ type ExecError struct{ Errno syscall.Errno }
 func (e ExecError) Error() string { return e.Errno.Error() }
 func (e ExecError) Unwrap() error { return e.Errno }
 
-// Start returns once the command's execve has succeeded or failed.
-func Start(setup Setup) (*Warden, error) {
+// Prepare starts the warden and the command's process, which drops its privileges
+// and installs the filter while the caller works out the rest. Close it in any case.
+func Prepare(p Process) (*Warden, error) {
 	if err := unix.Access("/proc/thread-self/children", unix.R_OK); err != nil {
 		return nil, fmt.Errorf("a run's processes cannot be listed (%w); mount /proc, and use a kernel with CONFIG_PROC_CHILDREN", err)
 	}
+	self, err := unix.PidfdOpen(os.Getpid(), 0)
+	if err != nil {
+		return nil, os.NewSyscallError("pidfd_open", err)
+	}
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, os.NewSyscallError("socketpair", err)
+		return nil, errors.Join(os.NewSyscallError("socketpair", err), unix.Close(self))
 	}
-	w := &Warden{channel: ends[0]}
-	self, err := unix.PidfdOpen(os.Getpid(), 0)
-	if err = os.NewSyscallError("pidfd_open", err); err == nil {
-		defer unix.Close(self)
-		w.script, err = newScript(setup, ends[1], self, &w.pins)
-	}
-	if err == nil {
-		err = w.launch(setup.Ruleset)
-	}
-	_ = unix.Close(ends[1])
-	if err != nil {
-		if w.script != nil && w.script.listener >= 0 {
-			_ = unix.Close(w.script.listener)
-		}
-		_, _ = w.release()
-		return nil, err
-	}
-	w.Listener = w.script.listener
-	return w, nil
-}
+	w := &Warden{channel: ends[0], shared: []int{ends[1], self}}
+	s := newScript(p, ends[1], self, &w.pins)
+	w.script = s
 
-func (w *Warden) launch(ruleset func() (int, error)) error {
-	s := w.script
 	// The children inherit the mask, so no Go signal handler ever runs in them.
 	var all unix.Sigset_t
 	all.Val[0] = ^uint64(0)
@@ -90,19 +74,32 @@ func (w *Warden) launch(ruleset func() (int, error)) error {
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &s.mask, nil)
 	runtime.UnlockOSThread()
 	if pid < 0 {
-		return os.NewSyscallError("clone", syscall.Errno(-pid))
+		w.Close()
+		return nil, os.NewSyscallError("clone", syscall.Errno(-pid))
 	}
 	w.PID = proc.PID(pid)
-	fd, unready := ruleset()
-	if unready == nil {
-		unready = unix.Send(w.channel, binary.NativeEndian.AppendUint32(nil, uint32(fd)), unix.MSG_NOSIGNAL)
+	return w, nil
+}
+
+// Launch returns once the command's execve has succeeded or failed. It hands
+// the filter's listener to serve, unless there is none.
+func (w *Warden) Launch(c Command, serve func(listener int)) error {
+	s := w.script
+	if err := s.finish(c, &w.pins); err != nil {
+		return err
 	}
-	if unready != nil {
-		_ = unix.Shutdown(w.channel, unix.SHUT_WR) // cannot fail on our own socket
+	w.send(launchRequest)
+	handOver := func() {
+		if listener := atomic.LoadInt32(&s.listener); listener >= 0 && !w.served {
+			w.served = true
+			serve(int(listener))
+		}
 	}
+	handOver() // early, to spare the command a wait at its first call
+	defer handOver()
 
 	// We still hold the warden's end of the channel, so its death would not show there.
-	gone, err := unix.PidfdOpen(pid, 0)
+	gone, err := unix.PidfdOpen(int(w.PID), 0)
 	if err != nil {
 		gone = -1 // poll skips it
 	}
@@ -114,12 +111,20 @@ func (w *Warden) launch(ruleset func() (int, error)) error {
 	if waits[0].Revents == 0 {
 		return errors.New("the warden process was killed")
 	}
+	w.unshare()
 	command, _ := w.receive()
 	if command < 0 {
 		return os.NewSyscallError("clone", syscall.Errno(-command))
 	}
 	w.Command = proc.PID(command)
-	return cmp.Or(unready, s.failure())
+	return s.failure()
+}
+
+func (w *Warden) unshare() {
+	for _, fd := range w.shared {
+		_ = unix.Close(fd)
+	}
+	w.shared = nil
 }
 
 func (w *Warden) receive() (value int32, ok bool) {
@@ -156,36 +161,32 @@ func (w *Warden) send(request byte) {
 // Wait returns when the command has ended and no process of the run is left.
 // It calls stopped whenever a signal stops the command.
 func (w *Warden) Wait(stopped func(syscall.Signal)) (unix.WaitStatus, unix.Rusage, error) {
-	var status unix.WaitStatus
 	for {
 		value, ok := w.receive()
-		if !ok {
-			break
+		status := unix.WaitStatus(value)
+		switch {
+		case !ok:
+			return 0, unix.Rusage{}, errors.New("the warden process was killed, so some of the run may be left; it stays confined")
+		case !status.Stopped():
+			return status, w.script.usage, nil
 		}
-		if status = unix.WaitStatus(value); status.Stopped() {
-			stopped(status.StopSignal())
-		}
+		stopped(status.StopSignal())
 	}
-	usage, err := w.release()
-	return status, usage, err
 }
 
-// release collects the warden. Only then may its memory go back to the garbage collector.
-func (w *Warden) release() (usage unix.Rusage, err error) {
+// Close ends the run if it is still going, and collects the warden. Only then
+// may the warden's memory go back to the garbage collector.
+func (w *Warden) Close() {
 	w.mu.Lock()
+	_ = unix.Shutdown(w.channel, unix.SHUT_RDWR) // closing is not enough while some other child of ours holds a copy
 	_ = unix.Close(w.channel)
 	w.channel = -1
 	w.mu.Unlock()
-	defer w.pins.Unpin()
-	if w.PID == 0 {
-		return usage, nil
+	for err := error(unix.EINTR); w.PID != 0 && errors.Is(err, unix.EINTR); {
+		_, err = unix.Wait4(int(w.PID), nil, unix.WALL, nil)
 	}
-	var status unix.WaitStatus
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		_, err = unix.Wait4(int(w.PID), &status, unix.WALL, &usage)
+	if w.unshare(); !w.served && w.script.listener >= 0 {
+		_ = unix.Close(int(w.script.listener))
 	}
-	if err == nil && status != 0 {
-		err = errors.New("the warden process was killed, so some of the run may be left; it stays confined")
-	}
-	return usage, err
+	w.pins.Unpin()
 }
