@@ -36,16 +36,20 @@ type Plan struct {
 // NewPlan works out the grants for the file system as it is now.
 func NewPlan(rules *policy.Rules) Plan {
 	p := Plan{Exact: !rules.HidesByName(), rules: rules, roots: rules.ReadRoots(), budget: maxEntries}
-	folders := make([]string, 0, len(p.roots)+1)
+	everything := slices.ContainsFunc(p.roots, func(root policy.Root) bool { return root.Path == "/" })
+	if everything {
+		p.grant("/")
+		p.grant("/dev/shm")
+	}
 	for _, root := range p.roots {
-		folders = append(folders, root.Path)
-		p.Exact = p.Exact && !root.Partial
-	}
-	if slices.Contains(folders, "/") {
-		folders = []string{"/", "/dev/shm"}
-	}
-	for _, folder := range folders {
-		p.grantRoot(folder)
+		switch {
+		case !everything:
+			p.Exact = p.Exact && !root.Partial
+			p.grantRoot(root.Path)
+		case root.Temporary:
+			// The grant adds no right. It makes the kernel free the folder's block later, not while we wait to exit.
+			p.grant(root.Path)
+		}
 	}
 	return p
 }

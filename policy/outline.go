@@ -9,16 +9,18 @@ type Root struct {
 	Partial bool
 	// Writable says that the run may make or replace the path.
 	Writable bool
+	// Temporary says that it is the run's $TMPDIR.
+	Temporary bool
 }
 
 // ReadRoots lists the anchors of every rule that grants reading.
 func (r *Rules) ReadRoots() []Root {
 	var roots []Root
 	for grant := range r.readable.all() {
-		roots = append(roots, Root{grant.anchor, len(grant.glob) > 0, false})
+		roots = append(roots, Root{grant.anchor, len(grant.glob) > 0, false, false})
 	}
 	for grant := range r.writable.all() {
-		roots = append(roots, Root{grant.anchor, len(grant.glob) > 0, true})
+		roots = append(roots, Root{grant.anchor, len(grant.glob) > 0, true, grant.anchor == r.host.Temp})
 	}
 	return roots
 }
