@@ -47,6 +47,9 @@ func Open(path string) (*Writer, error) {
 		return nil, err
 	}
 	// A run can read the log, and so could lock it. It cannot open a write-only file.
+	if info, absent := os.Lstat(path + ".lock"); absent == nil && !info.Mode().IsRegular() {
+		return nil, errors.Join(fmt.Errorf("%s.lock is not a regular file", path), w.file.Close())
+	}
 	if w.lock, err = os.OpenFile(path+".lock", os.O_WRONLY|os.O_CREATE, 0o200); err != nil {
 		return nil, errors.Join(err, w.file.Close())
 	}

@@ -20,7 +20,7 @@ type Rules struct {
 	protected                   ruleSet // never changed
 	reserved                    ruleSet // never changed, except in the run's own folders
 	gitFolders                  ruleSet // like reserved, as far as the git level says
-	pinned                      map[string]Decision
+	pinned                      ruleSet // stay where they are, whatever happens beneath them
 
 	allowed, refused []endpoint
 }
@@ -32,7 +32,7 @@ func Compile(p Policy, host Host) (*Rules, error) {
 		return nil, err
 	}
 	r := &Rules{
-		policy: p, host: host, pinned: map[string]Decision{},
+		policy: p, host: host, pinned: newRuleSet(host.IgnoreCase, 0),
 		readable: newRuleSet(false, 0), writable: newRuleSet(false, 0), sockets: newRuleSet(false, 0),
 		hidden: newRuleSet(host.IgnoreCase, credentialsPerHome*(1+len(host.OtherHomes))), protected: newRuleSet(host.IgnoreCase, 0),
 		// Some volume beneath the workspace may ignore case, and nobody needs a folder named .GIT.
@@ -90,7 +90,7 @@ func (r *Rules) restrict(set ruleSet, written string, names glob, d Decision) (t
 	}
 	set.add(target, names, d)
 	for _, link := range via {
-		r.pinned[link] = d
+		r.pinned.add(link, nil, d)
 	}
 	if written = path.Clean(written); written != target {
 		set.add(written, names, d)
@@ -147,7 +147,9 @@ func (r *Rules) protectDefaults() {
 		}
 	}
 	for _, root := range []string{r.host.Workspace, r.host.Temp, r.host.Cache} {
-		r.pinned[root] = deny("protected: the run's own folders", "change what is inside it instead")
+		if root != "" {
+			r.pinned.add(root, nil, deny("protected: the run's own folders", "change what is inside it instead"))
+		}
 	}
 }
 
@@ -223,7 +225,7 @@ func (r *Rules) addFileRules() error {
 				r.restrict(list.set, r.host.Expand(anchor), names, deny(name, list.advice))
 				continue
 			}
-			target, err := r.host.trusted(r.host.Expand(anchor), r.policy, false)
+			target, err := r.host.TrustedGrant(r.host.Expand(anchor), r.policy)
 			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}

@@ -55,8 +55,11 @@ func (r *Rules) decideRead(q Request, facts Facts) Decision {
 }
 
 func (r *Rules) decideChange(q Request, facts Facts) Decision {
-	if d, pinned := r.pinned[q.Path]; pinned && q.Op != Metadata {
-		return d
+	if pinned := r.pinned.at(q.Path); pinned != nil && q.Op != Metadata {
+		return pinned.decision
+	}
+	if pinned := r.pinned.beneath(q.Path); pinned != nil && q.Op == Rename {
+		return pinned.decision
 	}
 	if protecting := r.protection(q.Path); protecting != nil {
 		return protecting.decision
@@ -67,8 +70,8 @@ func (r *Rules) decideChange(q Request, facts Facts) Decision {
 			if guarded := set.beneath(q.Path); guarded != nil && (q.Op != Rename || facts.Origin(guarded.anchor) != Absent) {
 				return guarded.decision
 			}
-			if globs := set.byAnchor[set.key(q.Path)]; globs != nil && q.Op != Rename {
-				return globs[0].decision
+			if guarded := set.at(q.Path); guarded != nil && q.Op != Rename {
+				return guarded.decision
 			}
 		}
 	}
@@ -109,8 +112,10 @@ func (r *Rules) decideWritable(q Request, facts Facts) Decision {
 		return grant.decision
 	}
 	if entry := r.sharedEntry(q.Path); entry != "" {
-		origin := facts.Origin(entry)
+		origin, name := facts.Origin(entry), strings.ToLower(path.Base(entry))
 		switch {
+		case name == ".git" || slices.Contains(agentFolders, name): // tools look for these in every folder above their own
+			return deny("protected: "+name, "make it in a folder of its own")
 		case entry == q.Path && origin != Foreign:
 			return ownSharedEntry.remembering(FromWorkspace)
 		case origin >= FromWorkspace:
@@ -163,6 +168,8 @@ func (r *Rules) Crosses(from, to string, kind Kind) bool {
 		return false
 	case r.ownFolder(from) != r.ownFolder(to):
 		return true
+	case r.writable.match(to) == nil && r.writable.beneath(to) != nil:
+		return true // a missing parent of a granted path may be made, but only empty
 	case r.ownFolder(from):
 		return !r.hidden.alike(from, to) || !r.protected.alike(from, to)
 	}
@@ -182,9 +189,11 @@ func (r *Rules) protection(p string) *rule {
 
 func (r *Rules) ownFolder(p string) bool { return Within(p, r.host.Temp) || Within(p, r.host.Cache) }
 
-// sharedEntry returns the top-level entry of a shared folder that p lies in, or "".
-func (r *Rules) sharedEntry(p string) string {
-	for _, folder := range r.shared {
+func (r *Rules) sharedEntry(p string) string { return entryIn(r.shared, p) }
+
+// entryIn returns the top-level entry of one of the folders that p lies in, or "".
+func entryIn(folders []string, p string) string {
+	for _, folder := range folders {
 		if p != folder && Within(p, folder) {
 			name, _, _ := strings.Cut(p[len(folder)+1:], "/")
 			return p[:len(folder)+1+len(name)]

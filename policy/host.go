@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -53,33 +52,35 @@ func (h Host) Expand(written string) string {
 	return h.Workspace + "/" + written
 }
 
-// ErrUntrusted is why a path is refused that a run may have redirected.
-var ErrUntrusted = errors.New("a symlink that a run or a cloned repository may have put there")
-
 // TrustedFile resolves a file that enforce itself is about to write, with no rule to hold it back.
 func (h Host) TrustedFile(written string, p Policy) (string, error) {
 	return h.trusted(written, p, true)
 }
 
-// trusted resolves a path that is about to gain a right. It refuses a symlink in a
+// TrustedGrant resolves a path that a run is about to be given.
+func (h Host) TrustedGrant(written string, p Policy) (string, error) {
+	return h.trusted(written, p, false)
+}
+
+// trusted refuses a symlink in a
 // folder that runs may write to, if that leads out of the folder or strict is set.
 func (h Host) trusted(written string, p Policy, strict bool) (string, error) {
 	target, via := h.Links.Resolve(written)
 	for _, link := range via {
 		folders := []string{h.Workspace, h.Cache}
-		if !Within(link, h.Home) && !Within(link, h.Workspace) {
-			folders = append(folders, sharedFolders...)
+		inHome := Within(link, h.Home) && h.Home != "/" && !slices.Contains(sharedFolders, h.Home)
+		if !inHome && !Within(link, h.Workspace) {
+			folders = append(folders, entryIn(sharedFolders, link))
 		}
 		for _, pattern := range p.Files.Write {
 			anchor, _ := pattern.split()
 			folder, _ := h.Links.Resolve(h.Expand(anchor))
 			folders = append(folders, folder)
 		}
-		suspect := func(folder string) bool {
-			return Within(path.Dir(link), folder) && (strict || !Within(target, folder) || slices.Contains(sharedFolders, folder))
-		}
+		suspect := func(folder string) bool { return Within(link, folder) && (strict || !Within(target, folder)) }
 		if !Within(link, "/proc") && path.Dir(link) != "/dev" && slices.ContainsFunc(folders, suspect) {
-			return "", fmt.Errorf("%s is %w; if you trust it, name %s instead", link, ErrUntrusted, text.Shell(target))
+			return "", fmt.Errorf("%s is a symlink that a run or a cloned repository may have put there; if you trust it, name %s instead",
+				link, text.Shell(target))
 		}
 	}
 	return target, nil

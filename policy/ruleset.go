@@ -75,6 +75,14 @@ func (s ruleSet) match(p string) *rule {
 	return nil
 }
 
+// at returns a rule that is anchored at exactly p, or nil.
+func (s ruleSet) at(p string) *rule {
+	if rules := s.byAnchor[s.key(p)]; rules != nil {
+		return rules[0]
+	}
+	return nil
+}
+
 // beneath returns a rule that is anchored somewhere under the folder, or nil.
 func (s ruleSet) beneath(folder string) *rule { return s.above[s.key(folder)] }
 

@@ -7,8 +7,11 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"enforce/internal/host"
 	"enforce/internal/origin"
+	"enforce/internal/text"
 	"enforce/policy"
 )
 
@@ -84,14 +87,12 @@ func (b *boundary) chooseOwnFiles(spec Spec) (err error) {
 	for _, name := range append([]string{b.Log}, spec.Private...) {
 		name, _ = b.Absolute(name) // it fails again, and is reported, below
 		if taken, _ := b.Links.Resolve(name); taken == resolved {
-			return fmt.Errorf("%w: it is the log or a policy; choose another file with --result", errResultTaken)
+			return errors.New("the result would replace the log or a policy; choose another file with --result")
 		}
 	}
 	b.Private = append(b.Private, b.resultFile)
 	return nil
 }
-
-var errResultTaken = errors.New("the result would replace another file")
 
 // isDescriptor spots /dev/stdout and its kin.
 func isDescriptor(name string) bool {
@@ -99,8 +100,17 @@ func isDescriptor(name string) bool {
 }
 
 func (b *boundary) compile() (err error) {
-	b.rules, err = policy.Compile(b.policy, b.Host.Host)
-	return err
+	if b.rules, err = policy.Compile(b.policy, b.Host.Host); err != nil {
+		return err
+	}
+	// A run may have closed such a folder to hide a symlink from the rules, and can open it again.
+	for _, folder := range b.Unsearchable() {
+		var stat unix.Stat_t
+		if unix.Stat(folder, &stat) == nil && int(stat.Uid) == b.Account.UID {
+			return fmt.Errorf("the rules beneath %s cannot be resolved, since it may not be searched; run: chmod u+x %s", folder, text.Shell(folder))
+		}
+	}
+	return nil
 }
 
 // checkHeld refuses a run whose policy asks for more than its guard can hold.

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"enforce/internal/broker"
 	"enforce/internal/cgroup"
 	"enforce/internal/host"
 	"enforce/internal/meter"
@@ -57,13 +58,17 @@ func (r *run) describeCommand() (command warden.Command, err error) {
 		return command, err
 	}
 	// The guard does not see this one execve.
-	program, _ := r.Links.Resolve(under(folder, command.Path))
-	if d := r.rules.Decide(policy.Request{Op: policy.Exec, Path: program}, r.origins); !d.Allowed {
-		r.journal.Denied(refusal.Denial{Op: policy.Exec, Target: program, Decision: d})
-		return command, r.cannotExecute(unix.EACCES)
-	}
-	if isBareScript(program) {
-		command.Path, command.Args = "/bin/sh", append([]string{"sh", command.Path}, command.Args[1:]...)
+	for next, depth := command.Path, 0; next != "" && depth <= broker.MaxInterpreters; depth++ {
+		program, _ := r.Links.Resolve(under(folder, next))
+		if d := r.rules.Decide(policy.Request{Op: policy.Exec, Path: program}, r.origins); !d.Allowed {
+			r.journal.Denied(refusal.Denial{Op: policy.Exec, Target: program, Decision: d})
+			return command, r.cannotExecute(unix.EACCES)
+		}
+		head := programHead(program)
+		// A shell runs a text file without a #! line itself.
+		if next = broker.Interpreter(head); depth == 0 && next == "" && head != nil && bytes.IndexByte(head, 0) < 0 {
+			command.Path, command.Args = "/bin/sh", append([]string{"sh", command.Path}, command.Args[1:]...)
+		}
 	}
 	return command, nil
 }
@@ -109,19 +114,19 @@ func findProgram(name, searchPath, folder string) (string, error) {
 	return found, nil
 }
 
-// isBareScript spots an executable text file without a #! line, which a shell would run itself.
-func isBareScript(name string) bool {
+// programHead returns the start of an executable file, or nil.
+func programHead(name string) []byte {
 	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 {
-		return false
+		return nil
 	}
 	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return false
+		return nil
 	}
 	defer unix.Close(fd)
-	start := make([]byte, 80)
-	n, err := unix.Read(fd, start)
-	return err == nil && bytes.IndexByte(start[:n], 0) < 0 && !bytes.HasPrefix(start, []byte("#!"))
+	head := make([]byte, broker.HeadSize)
+	n, _ := unix.Read(fd, head)
+	return head[:max(n, 0)]
 }
 
 func (r *run) cannotExecute(errno syscall.Errno) error {

@@ -151,6 +151,36 @@ func TestKernelFilesAreClosedEvenWithFullAccess(t *testing.T) {
 	b.refused(shell("cp /bin/true mine; chmod u+s mine"), defaults, policy.Metadata)
 }
 
+// Each case prepares something in one run that would widen the next, or the rest of its own.
+func TestARunCannotWidenItsBoundary(t *testing.T) {
+	wholeHome := files(policy.Files{Write: patterns("~")})
+	b := newBench(t)
+	b.Shell("mkdir ~/out")
+	b.refused(shell("cd ~/out; mkdir -p full; touch full/ls; mv full ~/bin"), files(policy.Files{Write: patterns("~/out", "~/bin/cache")}), policy.Create)
+
+	b = newBench(t)
+	b.Shell("mkdir ~/links; ln -s ../documents ~/links/aws; ln -s links/aws ~/.aws")
+	b.refused(shell("mv ~/links ~/moved"), wholeHome, policy.Rename)
+
+	b = newBench(t)
+	b.Shell("ln -s ~/documents planted")
+	t.Chdir(b.Workspace)
+	spec := b.spec(shell("touch new"), defaults)
+	spec.Workspace = "planted"
+	if _, err := Run(t.Context(), spec); !strings.Contains(fmt.Sprint(err), "is a symlink") {
+		t.Errorf("a planted workspace: %v", err)
+	}
+
+	// Root can look into any folder, and so still finds the credential.
+	b = newBench(t)
+	b.Shell("mkdir ~/.docker; ln -s ../documents/thesis ~/.docker/config.json")
+	b.works(shell("chmod 0 ~/.docker"), wholeHome, "")
+	result, err := Run(t.Context(), b.spec(shell("cat "+thesis), defaults))
+	if result.Denials == 0 && !strings.Contains(fmt.Sprint(err), "chmod u+x") || result.ExitCode == 0 {
+		t.Errorf("a credential behind a closed folder: %+v, %v", result, err)
+	}
+}
+
 func TestCredentialsBehindSymlinks(t *testing.T) {
 	b := newBench(t)
 	b.Shell("mkdir -p dotfiles/aws; cp ~/.ssh/key dotfiles/aws/; cp ~/.ssh/key dotfiles/rsa; ln -s project/dotfiles/aws ~/.aws; ln -s $PWD/dotfiles/rsa ~/.ssh/rsa")

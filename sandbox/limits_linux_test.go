@@ -153,8 +153,14 @@ func TestNothingOutlivesTheRun(t *testing.T) {
 func TestCancelling(t *testing.T) {
 	b := newBench(t)
 	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	if result, err := Run(ctx, b.spec(shell("sleep 600"), defaults)); err != nil || result.Status != Cancelled {
-		t.Errorf("%+v, %v", result, err)
+	go func() {
+		_ = b.Command("sh", "-c", "until [ -e started ]; do sleep 0.01; done").Run() // if it fails, so does the test
+		cancel()
+	}()
+	for _, script := range []string{"touch started; sleep 600", "rm started"} {
+		if result, err := Run(ctx, b.spec(shell(script), defaults)); err != nil || result.Status != Cancelled {
+			t.Errorf("%s: %+v, %v", script, result, err)
+		}
 	}
+	b.Shell("test -e started")
 }

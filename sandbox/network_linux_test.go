@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -146,6 +147,8 @@ var (
 		return errors.Join(err, unix.Sendmsg(fd, x, unix.PktInfo4(&unix.Inet4Pktinfo{Ifindex: 1 << 30}), own, 0))
 	})
 	showDevice = withSocket("show device", unix.SOCK_DGRAM, 0, func(fd int, _ unix.Sockaddr) error {
+		var nowhere unix.RawSockaddr // disconnecting unties a socket
+		_, _, _ = unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&nowhere)), unsafe.Sizeof(nowhere))
 		device, err := unix.GetsockoptString(fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
 		fmt.Print(device)
 		return err

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"enforce/internal/standin"
-	"enforce/policy"
 )
 
 // reported does the run, and writes its Result file whatever became of it.
@@ -23,8 +22,8 @@ func (r *run) reported(do func() error) (Result, error) {
 	case r.spec.Result == "":
 	case err == nil:
 		r.report, unwritable = openResult(r.resultFile)
-	case !errors.Is(err, policy.ErrUntrusted) && !errors.Is(err, errResultTaken):
-		r.report, _ = openResult(r.spec.Result) // err says enough
+	default:
+		r.report = openUnvetted(r.spec.Result)
 	}
 	if err == nil && unwritable == nil {
 		err = do()
@@ -47,7 +46,24 @@ func openResult(name string) (*os.File, error) {
 	if isDescriptor(name) {
 		return os.OpenFile(name, os.O_WRONLY|os.O_APPEND, 0)
 	}
-	return os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o666)
+	return os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o666)
+}
+
+// openUnvetted serves a run that failed before its files could be checked. It
+// replaces nothing but an earlier result, and otherwise returns nil: the run's own error says enough.
+func openUnvetted(name string) *os.File {
+	how := unix.OpenHow{Flags: unix.O_RDWR | unix.O_CREAT | unix.O_NONBLOCK | unix.O_CLOEXEC, Mode: 0o666, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	fd, err := unix.Openat2(unix.AT_FDCWD, name, &how)
+	if err != nil {
+		return nil
+	}
+	const opening = `{"run":`
+	start := make([]byte, len(opening))
+	if n, err := unix.Pread(fd, start, 0); err != nil || n > 0 && string(start) != opening || unix.Ftruncate(fd, 0) != nil {
+		_ = unix.Close(fd)
+		return nil
+	}
+	return os.NewFile(uintptr(fd), name)
 }
 
 // Exit ends a program that stood in for its command, the way the command ended.

@@ -19,7 +19,6 @@ import (
 	"enforce/internal/meter"
 	"enforce/internal/secret"
 	"enforce/internal/standin"
-	"enforce/internal/text"
 	"enforce/internal/warden"
 	"enforce/landlock"
 	"enforce/policy"
@@ -113,7 +112,7 @@ func (r *run) recorded(ctx context.Context) error {
 	if err != nil {
 		r.result.fail(err)
 	}
-	r.result.Denials, r.result.Summary = j.denials, j.Why()+r.warnings+r.rootHint()
+	r.result.Denials, r.result.Summary = j.denials, j.Why()+r.warnings+r.rootHint()+r.branchHint()
 	last := audit.Event{PID: r.pid, Exe: argv[0], Target: r.Workspace}
 	if limit := r.result.Limit; limit != "" {
 		value := r.policy.Limits.Given()[limit]
@@ -181,6 +180,10 @@ func (r *run) guarded(ctx context.Context, w *warden.Warden, abi landlock.ABI, g
 	defer ruleset.Close()
 	if err = r.journal.begun(); err != nil { // nothing runs unrecorded
 		return err
+	}
+	if ctx.Err() != nil {
+		r.result.Status, r.result.ExitCode = Cancelled, exitSignalBase+int(unix.SIGKILL)
+		return nil
 	}
 	command.Ruleset, command.Pass = ruleset.FD, broker.SharedFilter().Pass
 	started := time.Now()
@@ -253,22 +256,6 @@ func (r *run) end(reason ending) {
 	if r.warden != nil {
 		r.warden.End()
 	}
-}
-
-// warn notes a failure to tidy up, which does not change how the command ended.
-func (r *run) warn(err error) {
-	if err != nil {
-		r.warnings += "enforce: left behind: " + text.Visible(err.Error()) + "\n"
-	}
-}
-
-// rootHint explains the refusals of plain file permissions, which surprise whoever used sudo.
-func (r *run) rootHint() string {
-	var workspace unix.Stat_t
-	if r.result.Status != Exited || r.result.ExitCode == 0 || r.Account.UID != 0 || unix.Stat(r.Workspace, &workspace) != nil || workspace.Uid == 0 {
-		return ""
-	}
-	return fmt.Sprintf("enforce: root has no privileges in a run, and the workspace is another user's; to act as its owner, add --user %d\n", workspace.Uid)
 }
 
 func holders(limits policy.Limits, group *cgroup.Group) map[policy.Limit]Holder {

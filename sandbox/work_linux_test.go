@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 
@@ -129,6 +130,9 @@ func TestGitLevels(t *testing.T) {
 		git fetch -q . main:refs/remotes/self/main; git tag v1; git tag -d v1 >/dev/null; git log --format=%s | xargs`), commit, "third second first")
 	if result, _ := b.run(shell("git branch doomed; git branch -D doomed"), commit); result.ExitCode != 0 {
 		t.Errorf("its own branch could not be deleted: %s", result.Summary)
+	}
+	if result, _ := b.run(shell("git switch -q main"), commit); !strings.Contains(result.Summary, "refs/heads/main is now checked out") {
+		t.Errorf("no warning of the switch: %q", result.Summary)
 	}
 	for script, op := range map[string]policy.Op{
 		"git branch -f packed work":                                    policy.Create,

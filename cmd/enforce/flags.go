@@ -15,7 +15,6 @@ import (
 type boundaryFlags struct {
 	spec   sandbox.Spec
 	policy policy.Policy
-	files  []string
 }
 
 // setter is a flag's value, which goes straight to where it belongs.
@@ -88,8 +87,8 @@ func (b *boundaryFlags) list() []cli.Flag {
 	}
 }
 
-func (b *boundaryFlags) addFile(name string) error {
-	b.files = append(b.files, name)
+func (b *boundaryFlags) addFile(name string) error { // until load, Private lists the files to read
+	b.spec.Private = append(b.spec.Private, name)
 	return nil
 }
 
@@ -107,7 +106,9 @@ func (b *boundaryFlags) addVariable(setting string) error {
 // load returns the Spec, with the flags laid over the policy files. Its Private lists those files.
 func (b *boundaryFlags) load() (sandbox.Spec, error) {
 	spec := b.spec
-	fromFiles, found, err := sandbox.LoadPolicy(b.files...)
-	spec.Policy, spec.Private = fromFiles.Merge(b.policy), found
+	fromFiles, found, err := sandbox.LoadPolicy(spec.Private...)
+	if err == nil {
+		spec.Policy, spec.Private = fromFiles.Merge(b.policy), found
+	}
 	return spec, err
 }

@@ -9,13 +9,17 @@ import (
 	"enforce/policy"
 )
 
-const maxInterpreters = 5 // as in the kernel
+// The kernel reads HeadSize bytes of a program, and follows at most MaxInterpreters #! lines.
+const (
+	HeadSize        = 256
+	MaxInterpreters = 5
+)
 
 // exec can only be judged, never performed. Landlock holds it; this explains a refusal.
 func (c *call) exec(at int, address uint64, flags int) error {
 	n, err := c.resolveExisting(policy.Exec, at, address, flags&(unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH))
 	// A script runs the program on its #! line, which may be a script too.
-	for depth := 0; err == nil && depth <= maxInterpreters; depth++ {
+	for depth := 0; err == nil && depth <= MaxInterpreters; depth++ {
 		if err = c.judgeProgram(n); err != nil {
 			return err
 		}
@@ -43,7 +47,6 @@ func (c *call) judgeProgram(n *node) error {
 	return nil
 }
 
-// interpreter returns the program on a script's #! line, or "".
 func (c *call) interpreter(n *node) string {
 	if n.kind() != policy.File || n.stat.Mode&0o111 == 0 {
 		return ""
@@ -52,8 +55,13 @@ func (c *call) interpreter(n *node) string {
 	if err != nil {
 		return ""
 	}
-	length, _ := unix.Pread(fd, c.buffer[:256], 0)
-	line, isScript := bytes.CutPrefix(c.buffer[:max(length, 0)], []byte("#!"))
+	length, _ := unix.Pread(fd, c.buffer[:HeadSize], 0)
+	return Interpreter(c.buffer[:max(length, 0)])
+}
+
+// Interpreter returns the program on the #! line that a file starts with, or "".
+func Interpreter(head []byte) string {
+	line, isScript := bytes.CutPrefix(head, []byte("#!"))
 	line, _, _ = bytes.Cut(line, []byte("\n"))
 	if words := bytes.FieldsFunc(line, func(r rune) bool { return r == ' ' || r == '\t' || r == 0 }); isScript && len(words) > 0 {
 		return string(words[0])

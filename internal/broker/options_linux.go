@@ -43,12 +43,16 @@ func (c *call) makeUDPSocket() error {
 	}
 	fd, err := c.keep(unix.Socket(c.int(0), c.int(1)|unix.SOCK_CLOEXEC, c.int(2)))
 	if err == nil {
-		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, loopbackInterface)
+		err = tieToLoopback(fd)
 	}
 	if err != nil {
 		return err
 	}
 	return c.give(fd, c.int(1))
+}
+
+func tieToLoopback(fd int) error {
+	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, loopbackInterface)
 }
 
 type socketOption struct{ level, name int }

@@ -51,9 +51,10 @@ func (c *call) connect() error {
 		return err
 	}
 	to, err := c.readAddress(c.args[1], c.int(2))
-	if err == nil && to.family() == unix.AF_UNSPEC { // dissolves a connection, and may give up the port
-		c.owned.drop(s.fd)
-	} else if err == nil {
+	if err == nil && to.family() == unix.AF_UNSPEC {
+		return c.disconnect(s, to)
+	}
+	if err == nil {
 		to, err = c.destination(s, to)
 	}
 	if err != nil {
@@ -64,6 +65,16 @@ func (c *call) connect() error {
 		return errors.Join(connect(), c.claimSource(s))
 	}
 	return c.interruptibly(s.fd, connect)
+}
+
+// disconnect may give up the socket's port, and unties it from its interface.
+func (c *call) disconnect(s socket, nowhere address) error {
+	c.owned.drop(s.fd)
+	err := nowhere.call(unix.SYS_CONNECT, s.fd)
+	if err == nil && s.internet() && s.kind == unix.SOCK_DGRAM && !c.Rules.Online() {
+		return tieToLoopback(s.fd)
+	}
+	return err
 }
 
 // destination judges where a socket is about to connect or send, and returns the address to use.

@@ -116,7 +116,9 @@ func (g *Group) Remove() error {
 	}
 	var errs []error
 	for _, folder := range g.Made {
-		errs = append(errs, os.Remove(folder))
+		if err := os.Remove(folder); !errors.Is(err, os.ErrNotExist) {
+			errs = append(errs, err)
+		}
 	}
 	return errors.Join(errs...)
 }

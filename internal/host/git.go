@@ -40,9 +40,7 @@ func openRepository(dotGit, workspace string, links policy.Links) policy.Reposit
 	if head == "" || policy.Within(workspace, g.Folder) || policy.Within(workspace, g.Common) {
 		return policy.Repository{}
 	}
-	if branch, ok := strings.CutPrefix(head, "ref: "); ok {
-		g.Branch = branch
-	}
+	g.Branch = branchIn(head)
 	g.Reftable = g.Branch == "refs/heads/.invalid"
 	if g.Common != g.Folder { // a linked worktree, which its repository points back to
 		g.Vouched = path.Dir(g.Folder) == g.Common+"/worktrees" && follow(g.Folder, firstLine(g.Folder+"/gitdir")) == dotGit
@@ -51,6 +49,16 @@ func openRepository(dotGit, workspace string, links policy.Links) policy.Reposit
 	superproject, _, isSubmodule := strings.Cut(g.Folder, "/.git/modules/")
 	g.Vouched = g.Folder == dotGit || isSubmodule && policy.Within(top, superproject)
 	return g
+}
+
+// CheckedOut returns the branch that HEAD names now, or "".
+func (h *Host) CheckedOut() string { return branchIn(firstLine(h.Repository.Folder + "/HEAD")) }
+
+func branchIn(head string) string {
+	if branch, ok := strings.CutPrefix(head, "ref: "); ok {
+		return branch
+	}
+	return ""
 }
 
 // firstLine reads one of git's one-line files, or returns "".

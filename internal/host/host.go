@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"enforce/policy"
 )
@@ -86,6 +87,8 @@ type Host struct {
 	Account Account
 	// Ledger lists what the workspace's runs made in shared folders.
 	Ledger string
+
+	links Links
 }
 
 // Inspect describes the machine for a workspace. It changes nothing, and scans no tree.
@@ -95,8 +98,8 @@ func Inspect(env Environment, workspace, user string) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Host{Places: places, Env: env}
-	h.Home, h.Links, h.Getenv = places.Home, NewLinks(), func(name string) string { return env[name] }
+	h := &Host{Places: places, Env: env, links: NewLinks()}
+	h.Home, h.Links, h.Getenv = places.Home, h.links, func(name string) string { return env[name] }
 	if err = h.findWorkspace(workspace); err != nil {
 		return nil, err
 	}
@@ -141,7 +144,14 @@ func (h *Host) findWorkspace(given string) error {
 	if err != nil {
 		return fmt.Errorf("finding the workspace: %w", err)
 	}
-	h.Workspace, _ = h.Links.Resolve(absolute)
+	// The current folder was probably an earlier run's workspace. In the home folder, symlinks are the user's own.
+	earlier := h.Host
+	if current, _ := syscall.Getwd(); !policy.Within(h.Home, current) {
+		earlier.Workspace = current
+	}
+	if h.Workspace, err = earlier.TrustedGrant(absolute, policy.Policy{}); err != nil {
+		return fmt.Errorf("the workspace: %w", err)
+	}
 	if info, err := os.Stat(h.Workspace); err != nil || !info.IsDir() {
 		return fmt.Errorf("the workspace %s is not a folder that can be entered; make it, or choose another with --workspace", absolute)
 	}
@@ -153,7 +163,7 @@ func (h *Host) Absolute(name string) (string, error) {
 	if filepath.IsAbs(name) || name == "~" || strings.HasPrefix(name, "~/") {
 		return h.Expand(name), nil
 	}
-	current, err := os.Getwd()
+	current, err := syscall.Getwd()
 	return current + "/" + name, err
 }
 

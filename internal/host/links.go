@@ -26,6 +26,7 @@ type Links struct {
 // step is what lies at a path whose folder is resolved.
 type step struct {
 	absent bool
+	closed bool // its folder may not be searched
 	link   string
 }
 
@@ -69,10 +70,20 @@ func (l Links) look(file string) step {
 	if !ok {
 		// Most are no links, which the bare call says without allocating.
 		n, err := syscall.Readlink(file, l.buffer)
-		found = step{err != nil && !errors.Is(err, syscall.EINVAL), string(l.buffer[:max(n, 0)])}
+		found = step{err != nil && !errors.Is(err, syscall.EINVAL), errors.Is(err, syscall.EACCES), string(l.buffer[:max(n, 0)])}
 		l.seen[file] = found
 	}
 	return found
+}
+
+// Unsearchable lists the folders in which symlinks could not be looked for.
+func (h *Host) Unsearchable() (folders []string) {
+	for file, found := range h.links.seen {
+		if found.closed {
+			folders = append(folders, path.Dir(file))
+		}
+	}
+	return folders
 }
 
 // FilesIn lists the symlinks in a resolved folder that lead to regular files, as dotfile managers make them.

@@ -31,7 +31,6 @@ type script struct {
 	// The children's variables, which would not fit a frame that cannot grow.
 	command       uintptr
 	value, status int32
-	orphaned      bool
 	signals       uint64
 	waits         [2]unix.PollFd
 	pause         unix.Timespec
@@ -141,9 +140,8 @@ func wardenMain(s *script) {
 	s.endTree()
 	sys(unix.SYS_GETRUSAGE, endedChildren, uintptr(unsafe.Pointer(&s.usage)), 0, 0)
 	s.value = s.status
-	s.report()
-	for _, folder := range s.leftovers {
-		if s.orphaned {
+	if heard := s.report(); !heard {
+		for _, folder := range s.leftovers {
 			sys(unix.SYS_UNLINKAT, currentFolder, folder, unix.AT_REMOVEDIR, 0)
 		}
 	}
@@ -152,8 +150,8 @@ func wardenMain(s *script) {
 
 //go:nosplit
 //go:norace
-func (s *script) report() {
-	sys(unix.SYS_SENDTO, s.channel, uintptr(unsafe.Pointer(&s.value)), 4, unix.MSG_NOSIGNAL)
+func (s *script) report() bool {
+	return sys(unix.SYS_SENDTO, s.channel, uintptr(unsafe.Pointer(&s.value)), 4, unix.MSG_NOSIGNAL) > 0
 }
 
 // reap collects the children that have ended, and reports whether any are left.
@@ -181,9 +179,9 @@ func (s *script) reap() bool {
 //go:nosplit
 //go:norace
 func (s *script) obey() bool {
-	s.orphaned = sys(unix.SYS_READ, s.channel, uintptr(unsafe.Pointer(&s.buffer)), 1, 0) != 1
+	orphaned := sys(unix.SYS_READ, s.channel, uintptr(unsafe.Pointer(&s.buffer)), 1, 0) != 1
 	request := s.buffer[0]
-	if s.orphaned || request == endRequest {
+	if orphaned || request == endRequest {
 		return false
 	}
 	sig := uintptr(request &^ relayedBit)

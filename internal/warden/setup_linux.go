@@ -189,13 +189,14 @@ func (w *scribe) arrangeFiles(files map[int]int) {
 
 // failure explains the step that failed, if one did.
 func (s *script) failure() error {
-	steps := slices.Concat(s.steps[:]...)
-	if s.errno == 0 && s.reached < len(steps)-1 {
+	// A signal that ends it later than this is reported like any other.
+	if s.errno == 0 && s.listener < 0 {
 		return errors.New("the command was killed while it set itself up")
 	}
-	switch failed := steps[s.reached]; {
-	case s.errno == 0:
+	if s.errno == 0 {
 		return nil
+	}
+	switch failed := slices.Concat(s.steps[:]...)[s.reached]; {
 	case failed.trap == unix.SYS_EXECVE:
 		return ExecError{s.errno}
 	case failed.trap == unix.SYS_SECCOMP && s.errno == unix.EBUSY:
