@@ -25,6 +25,7 @@ const (
 	ExitNotExecutable = 126
 	ExitNotFound      = 127
 	exitSignalBase    = 128
+	exitCancelled     = exitSignalBase + 9 // as if killed
 )
 
 // Holder is what keeps a limit.

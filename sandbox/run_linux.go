@@ -11,8 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"enforce/audit"
 	"enforce/internal/broker"
 	"enforce/internal/cgroup"
@@ -182,7 +180,7 @@ func (r *run) guarded(ctx context.Context, w *warden.Warden, abi landlock.ABI, g
 		return err
 	}
 	if ctx.Err() != nil {
-		r.result.Status, r.result.ExitCode = Cancelled, exitSignalBase+int(unix.SIGKILL)
+		r.result.Status, r.result.ExitCode = Cancelled, exitCancelled
 		return nil
 	}
 	command.Ruleset, command.Pass = ruleset.FD, broker.SharedFilter().Pass
@@ -224,7 +222,14 @@ func (r *run) supervise(ctx context.Context, w *warden.Warden, gauge *meter.Mete
 	if err != nil {
 		return err
 	}
-	r.streams.drain(patience)
+	// Output that was never delivered must not pass for a run that went well.
+	if !r.streams.drain(patience) {
+		reason := ending{status: Cancelled}
+		if wall := time.Duration(r.policy.Limits.Wall); wall > 0 && time.Since(gauge.Started) >= wall {
+			reason = ending{status: Limited, limit: policy.WallLimit}
+		}
+		r.end(reason)
+	}
 	if late != "" {
 		r.end(ending{status: Limited, limit: late})
 	}
@@ -241,7 +246,7 @@ func (r *run) supervise(ctx context.Context, w *warden.Warden, gauge *meter.Mete
 	case Limited:
 		result.Status, result.Limit, result.ExitCode = Limited, r.ending.limit, ExitLimit
 	case Cancelled:
-		result.Status = Cancelled
+		result.Status, result.ExitCode = Cancelled, exitCancelled
 	}
 	return r.ending.err
 }

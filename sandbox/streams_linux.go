@@ -107,12 +107,12 @@ func (s *streams) output(number int, to io.Writer) error {
 	return nil
 }
 
-// drain waits until the output has been copied. A reader that has stalled is
-// left behind shortly after the context ends.
-func (s *streams) drain(ctx context.Context) {
+// drain waits until the output has been copied, and reports whether it was. A
+// reader that has stalled is left behind shortly after the context ends.
+func (s *streams) drain(ctx context.Context) bool {
 	const grace = 200 * time.Millisecond
 	if !s.copying {
-		return
+		return true
 	}
 	copied := make(chan struct{})
 	go func() {
@@ -122,10 +122,12 @@ func (s *streams) drain(ctx context.Context) {
 	select {
 	case <-copied:
 	case <-ctx.Done():
-		select {
-		case <-copied:
-		case <-time.After(grace):
-		}
+	}
+	select {
+	case <-copied:
+		return true
+	case <-time.After(grace):
+		return false
 	}
 }
 
