@@ -28,7 +28,7 @@ linters:
   exclusions:
     rules:
       # The policy's tests read as policies do without the package's name on every word.
-      - path: ^policy/.*_test\.go
+      - path: (^|/)policy/.*_test\.go
         text: dot-imports
 formatters:
   enable:

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -30,6 +31,7 @@ type supervised struct {
 
 func supervise(l *lab.Lab, script string) supervised {
 	command := l.Command("enforce", "run", "--audit", l.Log, "--", "bash", "-c", script)
+	command.Env = l.Env("TMPDIR=" + filepath.Dir(l.Home)) // so that what a killed run leaves goes with the lab
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	input, err := command.StdinPipe()
 	l.Must(err)
