@@ -69,8 +69,8 @@ var agentFolders = []string{".astracode", ".agents"}
 // loginFiles are protected wherever they are, unless the run made them.
 var loginFiles = []string{"auth.json", "hub_settings.json"}
 
-// PlainDevices hold nobody's data, so every run may read and write them.
-var PlainDevices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"}
+// plainDevices hold nobody's data, so every run may read and write them.
+var plainDevices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"}
 
 // terminalDevices lead to the caller's own terminal, or to a new one.
 var terminalDevices = []string{"/dev/tty", "/dev/ptmx", "/dev/pts/ptmx"}

@@ -96,8 +96,8 @@ func (r *Rules) addNetworkRules() (err error) {
 // Offline reports whether a run can reach no network address but its own.
 func (p Policy) Offline() bool { return len(p.Network.Allow) == 0 && p.Mode != FullAccess }
 
-// Online reports whether any rule reaches beyond loopback.
-func (r *Rules) Online() bool {
+// BeyondLoopback reports whether any rule reaches beyond loopback.
+func (r *Rules) BeyondLoopback() bool {
 	return slices.ContainsFunc(r.allowed, func(e endpoint) bool {
 		return e.name != "localhost" && !e.network.Addr().IsLoopback()
 	})

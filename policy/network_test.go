@@ -37,7 +37,7 @@ func TestConnect(t *testing.T) {
 				equal(t, c.source+": "+target, rules.Decide(socket(Connect, target), nil).Allowed, want)
 			}
 		}
-		equal(t, c.source+": online", rules.Online(), c.online)
+		equal(t, c.source+": online", rules.BeyondLoopback(), c.online)
 	}
 }
 

@@ -31,7 +31,7 @@ func (r *Rules) decideSystem(q Request, facts Facts) (d Decision, decided bool) 
 func (r *Rules) decideDevice(q Request, facts Facts) Decision {
 	opens := q.Op == Read || q.Op == Write
 	switch {
-	case opens && (slices.Contains(PlainDevices, q.Path) || slices.Contains(terminalDevices, q.Path)):
+	case opens && (slices.Contains(plainDevices, q.Path) || slices.Contains(terminalDevices, q.Path)):
 		return allow("standard devices")
 	case (opens || q.Op == Metadata) && facts.Origin(q.Path) == FromRun:
 		return allow("the run's terminal")

@@ -185,7 +185,5 @@ func sameDestination(a, b io.Writer) bool {
 	if !isFile || !bothFiles {
 		return reflect.ValueOf(a).Comparable() && a == b
 	}
-	one, _ := first.Stat()
-	other, _ := second.Stat()
-	return os.SameFile(one, other)
+	return sameFile(int(first.Fd()), int(second.Fd()))
 }

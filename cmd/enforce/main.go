@@ -35,11 +35,11 @@ type exitStatus int
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func execute(args []string) int {
-	app := newApp(runCommand())
+	commands := []*cli.Command{runCommand()}
 	if len(args) < 2 || args[1] != "run" { // a run does not wait for the other commands to be set up
-		app = newApp(runCommand(), explainCommand(), whyCommand(), policyCommand(), auditCommand(), doctorCommand(), probeCommand())
+		commands = append(commands, explainCommand(), whyCommand(), policyCommand(), auditCommand(), doctorCommand(), probeCommand())
 	}
-	err := app.Run(args)
+	err := newApp(commands).Run(args)
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
@@ -60,7 +60,7 @@ func complain(err error) {
 	}
 }
 
-func newApp(commands ...*cli.Command) *cli.App {
+func newApp(commands []*cli.Command) *cli.App {
 	app := &cli.App{
 		Name:    "enforce",
 		Usage:   "run a program inside a file and network boundary that the kernel holds",

@@ -87,6 +87,8 @@ func TestTheFilterAtItsEdges(t *testing.T) {
 		"TIOCSTI with high bits":      {nativeArch, unix.SYS_IOCTL, [6]uint64{1: unix.TIOCSTI | 1<<32}, notify},
 		"an address in the high half": {nativeArch, unix.SYS_SENDTO, [6]uint64{4: 1 << 32}, notify},
 		"a TCP socket for IPv6":       {nativeArch, unix.SYS_SOCKET, [6]uint64{unix.AF_INET6, unix.SOCK_STREAM | unix.SOCK_CLOEXEC}, allow},
+		"TCP keep-alive":              {nativeArch, unix.SYS_SETSOCKOPT, [6]uint64{1: unix.IPPROTO_TCP, 2: unix.TCP_KEEPIDLE}, allow},
+		"source routing":              {nativeArch, unix.SYS_SETSOCKOPT, [6]uint64{1: unix.IPPROTO_IP, 2: unix.IP_OPTIONS}, notify},
 		"a packet socket":             {nativeArch, unix.SYS_SOCKET, [6]uint64{unix.AF_PACKET, unix.SOCK_DGRAM}, notify},
 	} {
 		if got := run(test.arch, test.number, test.args); got != test.want {

@@ -42,7 +42,7 @@ func (c *call) bindInternet(s socket, at address) error {
 		return err
 	}
 	// A client of the outside network picks its source this way. It still cannot listen there.
-	client := c.Rules.Online() && local.Port() == 0 && (s.kind == unix.SOCK_DGRAM || !local.Addr().IsUnspecified())
+	client := c.Rules.BeyondLoopback() && local.Port() == 0 && (s.kind == unix.SOCK_DGRAM || !local.Addr().IsUnspecified())
 	if local.Addr().IsUnspecified() && !client {
 		local = netip.AddrPortFrom(s.loopback(), local.Port())
 		at.setHost(local.Addr())

@@ -38,7 +38,7 @@ func (c *call) makeSocket() error {
 // makeUDPSocket ties an offline run's socket to loopback. Any attempt to send,
 // even one that fails, would otherwise leave it receiving on every interface.
 func (c *call) makeUDPSocket() error {
-	if c.Rules.Online() {
+	if c.Rules.BeyondLoopback() {
 		return errProceed
 	}
 	fd, err := c.keep(unix.Socket(c.int(0), c.int(1)|unix.SOCK_CLOEXEC, c.int(2)))
@@ -72,14 +72,12 @@ var interfaceOptions = []socketOption{
 	{unix.IPPROTO_IPV6, unix.MCAST_JOIN_GROUP}, {unix.IPPROTO_IPV6, unix.MCAST_JOIN_SOURCE_GROUP},
 }
 
-// watchedOptionNames is all that the filter compares, which keeps it short.
-func watchedOptionNames() (names []uint32) {
+// watchedOptions sends just these to the broker. Other levels reuse their numbers for everyday options.
+func watchedOptions() (cases []filterCase) {
 	for _, option := range slices.Concat(routingOptions, interfaceOptions) {
-		if !slices.Contains(names, uint32(option.name)) {
-			names = append(names, uint32(option.name))
-		}
+		cases = append(cases, when(notify, equals(2, uint32(option.name)), equals(1, uint32(option.level))))
 	}
-	return names
+	return append(cases, when(allow))
 }
 
 func (c *call) setSocketOption() error {

@@ -71,7 +71,7 @@ func (c *call) connect() error {
 func (c *call) disconnect(s socket, nowhere address) error {
 	c.owned.drop(s.fd)
 	err := nowhere.call(unix.SYS_CONNECT, s.fd)
-	if err == nil && s.internet() && s.kind == unix.SOCK_DGRAM && !c.Rules.Online() {
+	if err == nil && s.internet() && s.kind == unix.SOCK_DGRAM && !c.Rules.BeyondLoopback() {
 		return tieToLoopback(s.fd)
 	}
 	return err

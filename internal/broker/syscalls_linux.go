@@ -110,7 +110,7 @@ func (t *table) addSocketCalls() {
 	t[unix.SYS_SENDTO] = brokered((*call).sendto, when(allow, wide(4, 0)...))
 	t[unix.SYS_SENDMSG] = brokered((*call).sendmsg)
 	t[unix.SYS_SENDMMSG] = brokered((*call).sendmmsg)
-	t[unix.SYS_SETSOCKOPT] = brokered((*call).setSocketOption, only(2, watchedOptionNames()...)...)
+	t[unix.SYS_SETSOCKOPT] = brokered((*call).setSocketOption, watchedOptions()...)
 }
 
 func (t *table) addProcessCalls() {

@@ -84,7 +84,7 @@ func (g *Group) enter(own map[string]string, controller, name string) (place, bo
 	}
 	g.Made = append(g.Made, at.folder)
 	// Starting inside is much quicker than moving in, but containers often refuse the call that does it.
-	if _, _, errno := unix.RawSyscall(unix.SYS_CLONE3, 0, 0, 0); at.unified && errno == unix.EINVAL {
+	if at.unified && hasClone3() {
 		folder, err := unix.Open(at.folder, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		g.Folder = folder
 		return at, err == nil
@@ -98,6 +98,11 @@ func (g *Group) enter(own map[string]string, controller, name string) (place, bo
 		g.Tasks = append(g.Tasks, tasks)
 	}
 	return at, err == nil
+}
+
+func hasClone3() bool {
+	_, _, errno := unix.RawSyscall(unix.SYS_CLONE3, 0, 0, 0)
+	return errno == unix.EINVAL
 }
 
 // handsDown reports whether children of a v2 cgroup get the controller. Among
