@@ -51,7 +51,7 @@ const (
 	DryRun Decision = "dry-run"
 )
 
-// Event is one line of the log. A [Writer] sets Version, Seq, Time, Host, Prev and Sum.
+// Event is one line of the log. A [Writer] sets Version, Seq, Host, Prev and Sum, and Time unless it is given.
 type Event struct {
 	Version  int       `json:"v"`
 	Seq      uint64    `json:"seq"`
@@ -89,6 +89,8 @@ func (e Event) String() string {
 		return line + ": " + strings.Join(words, " ")
 	case e.ExitCode != nil:
 		return fmt.Sprintf("%s: %s, code %d", line, e.Status, *e.ExitCode)
+	case e.Op == Lost && e.Count > 0:
+		return fmt.Sprintf("%s: %d events (%s)", line, e.Count, e.Rule)
 	case e.Count > 0:
 		line += fmt.Sprintf(", %d more times", e.Count)
 	}
@@ -106,12 +108,24 @@ const (
 	sumSuffix  = `"}`
 )
 
-// encode returns the event's line, with its checksum and line end.
-func (e Event) encode() (line []byte, sum string, err error) {
-	for _, field := range []*string{&e.Agent, &e.Exe, &e.Target, &e.Rule, &e.Hint, &e.Detail} {
+// LostEvents returns the event that stands for so many others, which are gone for that reason.
+func LostEvents(count int, reason string) Event {
+	return Event{Op: Lost, Decision: Deny, Count: count, Rule: reason}
+}
+
+// Fitted returns the event as the log holds it: with long texts cut, and all of them valid UTF-8.
+func (e Event) Fitted() Event {
+	for _, field := range []*string{&e.Agent, &e.Exe, &e.Target, &e.Rule, &e.Hint, &e.Status, &e.Detail} {
 		*field = cut(*field, maxField)
 	}
-	e.Argv, e.Sum = cutArguments(e.Argv), ""
+	e.Argv = cutArguments(e.Argv)
+	return e
+}
+
+// encode returns the event's line, with its checksum and line end.
+func (e Event) encode() (line []byte, sum string, err error) {
+	e = e.Fitted()
+	e.Sum = ""
 	body, err := json.Marshal(e)
 	if err != nil {
 		return nil, "", err

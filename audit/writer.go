@@ -63,6 +63,13 @@ func (w *Writer) Close() error {
 	return errors.Join(w.file.Close(), w.lock.Close())
 }
 
+// Last returns the number of the last event that this Writer has seen.
+func (w *Writer) Last() uint64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.seq
+}
+
 // Append chains the event to the log. When it returns nil, the line has reached the kernel.
 func (w *Writer) Append(e Event) (err error) {
 	w.mu.Lock()
@@ -195,7 +202,10 @@ func about(run Event, op Op, target, rule, detail string) Event {
 
 func (w *Writer) write(e Event) error {
 	e.Version, e.Seq, e.Prev, e.Host = Version, w.seq+1, w.sum, w.host
-	e.Time = time.Now().UTC().Truncate(time.Microsecond)
+	if e.Time.IsZero() {
+		e.Time = time.Now()
+	}
+	e.Time = e.Time.UTC().Truncate(time.Microsecond)
 	line, sum, err := e.encode()
 	if err != nil {
 		return err

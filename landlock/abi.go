@@ -39,9 +39,6 @@ func Probe() (ABI, error) {
 	return ABI(version), nil
 }
 
-// ScopesSignals reports whether the kernel itself keeps signals inside a run.
-func (a ABI) ScopesSignals() bool { return a.handled().Scoped&ll.ScopeSignal != 0 }
-
 func (a ABI) handled() (all ll.RulesetAttr) {
 	for _, added := range additions {
 		if added.since <= a {

@@ -1,8 +1,9 @@
-// Package landlock turns a policy into a Landlock ruleset that lets a command
-// read and execute, and change nothing.
+// Package landlock turns a policy into a Landlock ruleset. For the broker, a
+// [Plan] lets a command read and execute, and change nothing. Behind the hooks
+// of the bpf guard, a Fence holds the writable folders.
 //
-// Landlock can only grant whole hierarchies. To leave out a credential, the
-// ruleset grants its siblings instead of its parent, level by level.
+// Landlock can only grant whole hierarchies. To leave out a credential, a
+// plan grants its siblings instead of its parent, level by level.
 package landlock
 
 import (
@@ -27,6 +28,8 @@ type Plan struct {
 	// Exact says that the grants hold nothing that the policy closes. If they do,
 	// the kernel must not be left to decide any read.
 	Exact bool
+	// Complete says that they also hold every plain file that the policy opens, as of now.
+	Complete bool
 
 	rules  *policy.Rules
 	roots  []policy.Root
@@ -34,8 +37,11 @@ type Plan struct {
 }
 
 // NewPlan works out the grants for the file system as it is now.
-func NewPlan(rules *policy.Rules) Plan {
+// With complete set, it tries for grants that need no broker to open a file.
+func NewPlan(rules *policy.Rules, complete bool) Plan {
 	p := Plan{Exact: !rules.HidesByName(), rules: rules, roots: rules.ReadRoots(), budget: maxEntries}
+	// With a narrower scope, the run may read what it puts in /tmp, and no grant can say so.
+	p.Complete = complete && p.Exact && (rules.Policy().Files.ReadScope == policy.ReadAll || rules.Policy().Mode == policy.ReadOnly)
 	everything := slices.ContainsFunc(p.roots, func(root policy.Root) bool { return root.Path == "/" })
 	if everything {
 		p.grant("/")
@@ -49,6 +55,13 @@ func NewPlan(rules *policy.Rules) Plan {
 		case root.Temporary:
 			// The grant adds no right. It makes the kernel free the folder's block later, not while we wait to exit.
 			p.grant(root.Path)
+		}
+	}
+	if p.Complete = p.Complete && p.Exact; p.Complete {
+		for line := range rules.Lines() {
+			if line.Effect == policy.PlainDevice && !rules.Hides(line.Path) {
+				p.Grants = append(p.Grants, line.Path)
+			}
 		}
 	}
 	return p
@@ -77,7 +90,7 @@ func (p *Plan) grant(file string) {
 	if file == "/" || p.rules.HidesBeneath(file) {
 		if entries, ok := p.list(file); ok {
 			for _, entry := range entries {
-				if child := path.Join(file, entry.Name()); entry.IsDir() || isProgram(entry) {
+				if child := path.Join(file, entry.Name()); entry.IsDir() || p.Complete && entry.Type().IsRegular() || isProgram(entry) {
 					p.grant(child)
 				}
 			}
@@ -120,7 +133,7 @@ func willAppear(root policy.Root, folder string) bool {
 	return err != nil || entry == folder && root.Partial
 }
 
-// isProgram picks the plain files that need a grant. The others get none: a
+// isProgram picks the plain files that always need a grant. The others do without if they can: a
 // grant follows the inode, and the owner may rename that onto a credential.
 func isProgram(entry fs.DirEntry) bool {
 	if !entry.Type().IsRegular() {

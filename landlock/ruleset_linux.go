@@ -8,28 +8,36 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Ruleset is a plan that has been loaded into the kernel.
+// Ruleset is a plan or a fence that has been loaded into the kernel.
 type Ruleset struct {
 	// FD is what the command passes to landlock_restrict_self.
-	FD  int
-	ABI ABI
+	FD int
 
-	exact   bool
-	granted map[string]inode
+	handled  ll.RulesetAttr
+	exact    bool
+	readsAll bool
+	granted  map[string]inode
 }
 
 type inode struct{ device, number uint64 }
 
-// Load builds the ruleset. Close it once the command has started; its methods keep working.
-func (p Plan) Load(abi ABI) (*Ruleset, error) {
-	handled := abi.handled()
+func newRuleset(handled ll.RulesetAttr) (*Ruleset, error) {
 	fd, err := ll.LandlockCreateRuleset(&handled, 0)
 	if err != nil {
 		return nil, fmt.Errorf("creating a Landlock ruleset: %w", err)
 	}
-	r := &Ruleset{FD: fd, ABI: abi, exact: p.Exact, granted: make(map[string]inode, len(p.Grants))}
+	return &Ruleset{FD: fd, handled: handled, granted: make(map[string]inode, 64)}, nil
+}
+
+// Load builds the ruleset. Close it once the command has started; its methods keep working.
+func (p Plan) Load(abi ABI) (*Ruleset, error) {
+	r, err := newRuleset(abi.handled())
+	if err != nil {
+		return nil, err
+	}
+	r.exact = p.Exact
 	for _, file := range p.Grants {
-		if err := r.grant(file, ll.AccessFSReadFile|ll.AccessFSExecute); err != nil {
+		if err := r.grant(file, ll.AccessFSReadFile|ll.AccessFSExecute, ll.AccessFSReadDir); err != nil {
 			r.Close()
 			return nil, fmt.Errorf("granting %s in Landlock: %w", file, err)
 		}
@@ -37,7 +45,7 @@ func (p Plan) Load(abi ABI) (*Ruleset, error) {
 	return r, nil
 }
 
-func (r *Ruleset) grant(file string, access uint64) error {
+func (r *Ruleset) grant(file string, access, ifFolder uint64) error {
 	fd, err := unix.Openat2(unix.AT_FDCWD, file, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	if err != nil {
 		return nil // it is gone or closed to us, and a missing grant gives nothing away
@@ -48,7 +56,7 @@ func (r *Ruleset) grant(file string, access uint64) error {
 		return err
 	}
 	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-		access |= ll.AccessFSReadDir
+		access |= ifFolder
 	}
 	r.granted[file] = inode{stat.Dev, stat.Ino}
 	return ll.LandlockAddPathBeneathRule(r.FD, &ll.PathBeneathAttr{AllowedAccess: access, ParentFd: fd}, 0)
@@ -62,8 +70,14 @@ func (r *Ruleset) Close() {
 // Exact reports whether everything that the kernel lets the command read is allowed by the policy.
 func (r *Ruleset) Exact() bool { return r.exact }
 
+// ScopesSignals reports whether the ruleset keeps signals inside the run.
+func (r *Ruleset) ScopesSignals() bool { return r.handled.Scoped&ll.ScopeSignal != 0 }
+
 // Covers reports whether the kernel lets the command read and execute the resolved path.
 func (r *Ruleset) Covers(file string) bool {
+	if r.readsAll {
+		return true
+	}
 	for end := len(file); end >= 0 && file != ""; end = strings.LastIndexByte(file[:end], '/') {
 		root := file[:max(end, 1)]
 		if granted, ok := r.granted[root]; ok {

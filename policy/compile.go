@@ -21,6 +21,7 @@ type Rules struct {
 	reserved                    ruleSet // never changed, except in the run's own folders
 	gitFolders                  ruleSet // like reserved, as far as the git level says
 	pinned                      ruleSet // stay where they are, whatever happens beneath them
+	control                     ruleSet // sockets that no rule opens
 
 	allowed, refused []endpoint
 }
@@ -33,7 +34,7 @@ func Compile(p Policy, host Host) (*Rules, error) {
 	}
 	r := &Rules{
 		policy: p, host: host, pinned: newRuleSet(host.IgnoreCase, 0),
-		readable: newRuleSet(false, 0), writable: newRuleSet(false, 0), sockets: newRuleSet(false, 0),
+		readable: newRuleSet(false, 0), writable: newRuleSet(false, 0), sockets: newRuleSet(false, 0), control: newRuleSet(false, 0),
 		hidden: newRuleSet(host.IgnoreCase, credentialsPerHome*(1+len(host.OtherHomes))), protected: newRuleSet(host.IgnoreCase, 0),
 		// Some volume beneath the workspace may ignore case, and nobody needs a folder named .GIT.
 		reserved: newRuleSet(true, 0), gitFolders: newRuleSet(true, 0),
@@ -133,9 +134,15 @@ func (r *Rules) protectDefaults() {
 	for _, private := range r.host.Private {
 		r.restrict(r.reserved, private, nil, own)
 	}
-	if r.host.Log != "" {
-		log := r.restrict(r.protected, r.host.Log, nil, own)
-		r.protected.add(path.Dir(log), glob{string(Literal(path.Base(log))) + ".{lock,[0-9]*}"}, own)
+	for _, log := range r.host.Logs {
+		log = r.restrict(r.protected, log, nil, own)
+		r.protected.add(log+".lock", nil, own)
+		r.protected.add(path.Dir(log), glob{string(Literal(path.Base(log))) + ".[0-9]*"}, own).numbered = log + "."
+	}
+	for _, socket := range r.host.Control {
+		target, _ := r.host.Links.Resolve(socket)
+		r.control.add(target, nil, deny("network: enforce's own socket", "use enforce why, or do this step outside the run"))
+		r.restrict(r.reserved, socket, nil, own)
 	}
 	for _, name := range agentFolders {
 		r.reserveName(r.reserved, name, deny("protected: "+name, "agents' settings are changed from outside the run"))

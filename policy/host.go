@@ -21,16 +21,18 @@ type Host struct {
 	Private []string
 	// Tools are programs that a run may execute in any read scope.
 	Tools []string
-	// Log is the audit file. Its lock and its rotated parts lie beside it, with a suffix.
-	Log string
+	// Logs are the audit files. Their locks and rotated parts lie beside them, with a suffix.
+	Logs []string
+	// Control are enforce's own sockets, which no run may reach.
+	Control []string
 	// Repository is the one that the workspace belongs to, if any.
 	Repository Repository
 	// IgnoreCase says that the workspace's file system takes A and a as the same.
 	IgnoreCase bool
 	// Getenv reads the caller's environment.
-	Getenv func(name string) string
+	Getenv func(name string) string `json:"-"`
 	// Links finds out about symlinks.
-	Links Links
+	Links Links `json:"-"`
 }
 
 // Links finds out about the symlinks of a Host.

@@ -40,7 +40,7 @@ func (f facts) Packed(ref string, _ Kind) bool { return f[ref] != Absent }
 func compileOn(p Policy, changes ...func(*Host)) (*Rules, error) {
 	host := Host{
 		Workspace: "/ws", Home: "/home/me", Temp: "/tmp/run", Cache: "/home/me/.cache/enforce/ws",
-		Private: []string{"/etc/enforce", "/home/me/.config/enforce", "/home/me/.cache/enforce"}, Log: "/ws/log/audit.jsonl",
+		Private: []string{"/etc/enforce", "/home/me/.config/enforce", "/home/me/.cache/enforce"}, Logs: []string{"/ws/log/audit.jsonl"},
 		Repository: Repository{Folder: "/ws/.git", Common: "/ws/.git", Branch: "refs/heads/main", Vouched: true},
 		Getenv:     func(string) string { return "" }, Links: links{},
 	}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -120,8 +121,8 @@ func (r *Rules) decideSocket(q Request) Decision {
 	case strings.HasPrefix(q.Path, "@"):
 		return deny("network: an abstract socket outside the run", "start that service inside the run")
 	case q.Path != "":
-		if hiding := r.hidden.match(q.Path); hiding != nil {
-			return hiding.decision
+		if closing := cmp.Or(r.hidden.match(q.Path), r.control.match(q.Path)); closing != nil {
+			return closing.decision
 		}
 		if grant := r.sockets.match(q.Path); grant != nil {
 			return grant.decision

@@ -79,6 +79,12 @@ func (p Pattern) split() (anchor string, names glob) {
 	return string(plain[:plainCut]), names
 }
 
+// Anchor returns the path before the first wildcard.
+func (p Pattern) Anchor() string {
+	anchor, _ := p.split()
+	return anchor
+}
+
 // Literal returns the pattern that matches the path and nothing else.
 func Literal(path string) Pattern {
 	var escaped []byte

@@ -12,6 +12,8 @@ type rule struct {
 	anchor   string
 	glob     glob
 	decision Decision
+	// numbered is set if the glob says no more than: this path, then a digit, then anything.
+	numbered string
 }
 
 // ruleSet finds the rules for a path in time that grows with the path's depth,
@@ -33,8 +35,8 @@ func (s ruleSet) key(p string) string {
 	return p
 }
 
-func (s ruleSet) add(anchor string, names glob, decision Decision) {
-	r := &rule{anchor, slices.Clone(names), decision}
+func (s ruleSet) add(anchor string, names glob, decision Decision) *rule {
+	r := &rule{anchor: anchor, glob: slices.Clone(names), decision: decision}
 	for i, name := range names {
 		r.glob[i] = s.key(name)
 	}
@@ -46,6 +48,7 @@ func (s ruleSet) add(anchor string, names glob, decision Decision) {
 		}
 		s.above[folder] = r
 	}
+	return r
 }
 
 // along yields each rule anchored at or above p, with how far p takes its glob.

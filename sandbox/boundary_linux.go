@@ -69,13 +69,15 @@ func (b *boundary) chooseOwnFiles(spec Spec) (err error) {
 		return absolute, resolved, err
 	}
 	// No run could have redirected the default log, since each protects the way to it.
-	if b.Log = b.Places.AuditLog(); spec.Audit != "" {
-		if b.Log, _, err = vet(spec.Audit); err != nil {
+	log := b.Places.AuditLog()
+	if spec.Audit != "" {
+		if log, _, err = vet(spec.Audit); err != nil {
 			return err
 		}
 	}
-	if info, err := os.Stat(b.Log); err == nil && !info.Mode().IsRegular() {
-		return logFailure(fmt.Errorf("%s is not a regular file", b.Log))
+	b.Logs = []string{log}
+	if info, err := os.Stat(log); err == nil && !info.Mode().IsRegular() {
+		return logFailure(fmt.Errorf("%s is not a regular file", log))
 	}
 	if spec.Result == "" {
 		return nil
@@ -84,7 +86,7 @@ func (b *boundary) chooseOwnFiles(spec Spec) (err error) {
 	if b.resultFile, resolved, err = vet(spec.Result); err != nil || isDescriptor(b.resultFile) {
 		return err
 	}
-	for _, name := range append([]string{b.Log}, spec.Private...) {
+	for _, name := range append([]string{log}, spec.Private...) {
 		name, _ = b.Absolute(name) // it fails again, and is reported, below
 		if taken, _ := b.Links.Resolve(name); taken == resolved {
 			return errors.New("the result would replace the log or a policy; choose another file with --result")
@@ -115,10 +117,10 @@ func (b *boundary) compile() (err error) {
 
 // checkHeld refuses a run whose policy asks for more than its guard can hold.
 func checkHeld(guard Guard, p policy.Policy) error {
-	if guard != "" && guard != Auto && guard != Broker {
-		return fmt.Errorf("this enforce has no guard %q; use --guard auto or --guard broker", guard)
+	if guard != "" && guard != Auto && guard != Broker && guard != BPF {
+		return fmt.Errorf("this enforce has no guard %q; use --guard auto, bpf or broker", guard)
 	}
-	unheld := func(rule, fix string) error { return fmt.Errorf("the broker guard cannot hold %s; %s", rule, fix) }
+	unheld := func(rule, fix string) error { return fmt.Errorf("no guard can hold %s; %s", rule, fix) }
 	var errs []error
 	for _, endpoint := range slices.Concat(p.Network.Allow, p.Network.Deny) {
 		if endpoint.Named() {

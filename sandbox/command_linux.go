@@ -14,9 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"enforce/internal/broker"
-	"enforce/internal/cgroup"
 	"enforce/internal/host"
-	"enforce/internal/meter"
 	"enforce/internal/refusal"
 	"enforce/internal/warden"
 	"enforce/policy"
@@ -25,7 +23,7 @@ import (
 const defaultPath = "/usr/local/bin:/usr/bin:/bin"
 
 // prepareCommand works out everything about the command but its guard.
-func (r *run) prepareCommand(group *cgroup.Group) (command warden.Command, err error) {
+func (r *run) prepareCommand() (command warden.Command, err error) {
 	if err = r.compile(); err == nil {
 		command, err = r.describeCommand()
 	}
@@ -35,9 +33,6 @@ func (r *run) prepareCommand(group *cgroup.Group) (command warden.Command, err e
 	command.Files, command.Rlimits = r.streams.files, map[int]unix.Rlimit{}
 	if err == nil && r.spec.StandIn {
 		err = r.inherit(&command)
-	}
-	if err == nil && r.policy.Limits.Pids > 0 && group.Pids == nil {
-		command.Rlimits[unix.RLIMIT_NPROC], err = meter.ForkBackstop(r.policy.Limits.Pids)
 	}
 	return command, err
 }

@@ -13,32 +13,27 @@ import (
 	"enforce/internal/secret"
 )
 
-const (
-	// foldFor is how long repeats of a denial are counted before they become one event.
-	foldFor = time.Second
-	// maxFolded bounds the distinct denials that are watched for repeats.
-	maxFolded = 256
-)
-
-// journal records one run, for the log and for the summary. It is the guard's observer.
+// journal records one run, for the logs and for the summary. It is the guard's observer.
 type journal struct {
 	// end stops the run, because of err.
 	end      func(err error)
 	redactor secret.Redactor
+	template audit.Event
+	// forward, if set, sends an event to the service's log too.
+	forward func(audit.Event)
+	// drain, if set, returns once the kernel's refusals so far have been Reported.
+	drain func() error
+	// The service has the kernel's refusals already, so they are folded apart from the broker's.
+	brokered, reported audit.Folder
 
-	mu       sync.Mutex
+	writing  sync.Mutex
 	log      *audit.Writer
 	unusable error // why the log could not be begun
-	template audit.Event
-	summary  refusal.Summary
-	denials  int
-	repeats  map[repeatKey]*audit.Event // Count is the repeats not yet written
-	flush    *time.Timer
-}
 
-type repeatKey struct {
-	op          audit.Op
-	exe, target string
+	mu      sync.Mutex
+	summary refusal.Summary
+	denials int
+	lost    uint64
 }
 
 // newRunID returns a ULID, which sorts by time.
@@ -56,12 +51,17 @@ func newRunID() string {
 
 // begin opens the log and writes the first event, while the caller goes on preparing the run.
 func (j *journal) begin(path string, start audit.Event) {
-	j.mu.Lock()
+	j.brokered.Write, j.brokered.Failed = j.write, j.end
+	j.reported.Write, j.reported.Failed = j.keep, j.end
+	if j.forward != nil {
+		j.forward(start)
+	}
+	j.writing.Lock()
 	go func() {
-		defer j.mu.Unlock()
+		defer j.writing.Unlock()
 		if j.log, j.unusable = audit.Open(path); j.unusable != nil {
 			j.unusable = logFailure(j.unusable)
-		} else if err := j.write(start); err != nil {
+		} else if err := j.append(start); err != nil {
 			j.unusable = errors.Join(err, j.log.Close())
 		}
 	}()
@@ -69,8 +69,8 @@ func (j *journal) begin(path string, start audit.Event) {
 
 // begun waits for begin. Unless it fails, the caller closes the log.
 func (j *journal) begun() error {
-	j.mu.Lock()
-	defer j.mu.Unlock()
+	j.writing.Lock()
+	defer j.writing.Unlock()
 	return j.unusable
 }
 
@@ -83,15 +83,28 @@ func logFailure(err error) error {
 
 // record writes an event of the run itself.
 func (j *journal) record(e audit.Event) error {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return errors.Join(j.flushRepeats(), j.write(e))
+	return errors.Join(j.brokered.Flush(), j.reported.Flush(), j.write(e))
 }
 
+// write puts an event in every log.
 func (j *journal) write(e audit.Event) error {
+	if j.forward != nil {
+		j.forward(e)
+	}
+	return j.keep(e)
+}
+
+// keep puts an event in the caller's own log.
+func (j *journal) keep(e audit.Event) error {
+	j.writing.Lock()
+	defer j.writing.Unlock()
 	if j.unusable != nil {
 		return j.unusable
 	}
+	return j.append(e)
+}
+
+func (j *journal) append(e audit.Event) error {
 	e.Run, e.Agent, e.UID, e.Guard = j.template.Run, j.template.Agent, j.template.UID, j.template.Guard
 	if e.PID == 0 {
 		e.PID = os.Getpid()
@@ -100,52 +113,32 @@ func (j *journal) write(e audit.Event) error {
 }
 
 // Denied returns only once the denial is in the log, or counted for it.
-func (j *journal) Denied(d refusal.Denial) {
-	d.Target, d.Exe = j.redactor.Values(d.Target), j.redactor.Values(d.Exe)
+func (j *journal) Denied(d refusal.Denial) { j.add(&j.brokered, d, time.Time{}) }
+
+// Reported takes a refusal that the kernel has made.
+func (j *journal) Reported(d refusal.Denial, moment time.Time) { j.add(&j.reported, d, moment) }
+
+func (j *journal) add(folder *audit.Folder, d refusal.Denial, moment time.Time) {
+	d = d.Redacted(j.redactor)
 	j.mu.Lock()
-	defer j.mu.Unlock()
 	j.denials++
 	j.summary.Add(d)
-	key := repeatKey{audit.Op(d.Op), d.Exe, d.Target}
-	if repeated := j.repeats[key]; repeated != nil && repeated.PID == d.PID {
-		repeated.Count++
-		return
-	}
-	var err error
-	if j.repeats[key] != nil || len(j.repeats) == maxFolded {
-		err = j.flushRepeats()
-	}
-	if j.repeats == nil {
-		j.repeats, j.flush = map[repeatKey]*audit.Event{}, time.AfterFunc(foldFor, j.flushLater)
-	}
-	j.repeats[key] = &audit.Event{
-		PID: d.PID, Exe: d.Exe, Op: key.op, Target: d.Target, Decision: audit.Deny, Rule: d.Decision.Rule, Hint: d.Decision.Hint(d.Target),
-	}
-	if err = errors.Join(err, j.write(*j.repeats[key])); err != nil {
+	j.mu.Unlock()
+	e := d.Event()
+	e.Time = moment
+	if err := folder.Add(e); err != nil {
 		j.end(err)
 	}
 }
 
-func (j *journal) flushLater() {
+// Lost takes the count of refusals whose events had to be dropped.
+func (j *journal) Lost(count uint64) {
 	j.mu.Lock()
-	defer j.mu.Unlock()
-	if err := j.flushRepeats(); err != nil {
+	j.denials, j.lost = j.denials+int(count), j.lost+count
+	j.mu.Unlock()
+	if err := j.keep(audit.LostEvents(int(count), "denials came faster than they could be passed on")); err != nil {
 		j.end(err)
 	}
-}
-
-func (j *journal) flushRepeats() (err error) {
-	if j.repeats == nil {
-		return nil
-	}
-	j.flush.Stop()
-	for _, repeated := range j.repeats {
-		if repeated.Count > 0 && err == nil {
-			err = j.write(*repeated)
-		}
-	}
-	j.repeats = nil
-	return err
 }
 
 // Listening implements the guard's observer.
@@ -157,9 +150,23 @@ func (j *journal) Listening(port uint16) {
 
 // Why implements the guard's observer.
 func (j *journal) Why() string {
+	if j.drain != nil {
+		if err := j.drain(); err != nil {
+			report, _ := j.report()
+			return report + "enforce: " + err.Error() + ", so the latest denials may be missing\n"
+		}
+	}
+	report, _ := j.report()
+	return report
+}
+
+func (j *journal) report() (summary string, denials int) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return refusal.Report(j.summary.Groups())
+	if summary = refusal.Report(j.summary.Groups()); j.lost > 0 {
+		summary += fmt.Sprintf("enforce: %d more denials came too fast to be recorded one by one\n", j.lost)
+	}
+	return summary, j.denials
 }
 
 // Failed implements the guard's observer.
@@ -167,7 +174,7 @@ func (j *journal) Failed(err error) { j.end(err) }
 
 // quietly runs f while this run does not hold the log's lock.
 func (j *journal) quietly(f func()) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
+	j.writing.Lock()
+	defer j.writing.Unlock()
 	f()
 }

@@ -1,12 +1,7 @@
 package sandbox
 
 import (
-	"errors"
-	"fmt"
-	"io"
-	"io/fs"
 	"os"
-	"syscall"
 
 	"enforce/internal/host"
 	"enforce/policy"
@@ -21,8 +16,8 @@ func LoadPolicy(files ...string) (merged policy.Policy, found []string, err erro
 	}
 	standard := []string{host.SystemPolicy, places.UserPolicy()}
 	for i, name := range append(standard, files...) {
-		next, err := readPolicy(name)
-		if i < len(standard) && isAbsent(name, err) {
+		next, err := host.ReadPolicy(name)
+		if i < len(standard) && host.IsAbsent(name, err) {
 			continue
 		}
 		if err != nil {
@@ -31,28 +26,6 @@ func LoadPolicy(files ...string) (merged policy.Policy, found []string, err erro
 		merged, found = merged.Merge(next), append(found, name)
 	}
 	return merged, found, nil
-}
-
-// isAbsent tells a policy that was never written from one that cannot be read, such as a broken symlink.
-func isAbsent(name string, err error) bool {
-	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
-		return false
-	}
-	_, err = os.Lstat(name)
-	return err != nil
-}
-
-func readPolicy(name string) (policy.Policy, error) {
-	file, err := os.Open(name)
-	if err != nil {
-		return policy.Policy{}, fmt.Errorf("reading a policy: %w", err)
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, policy.MaxFileSize+1))
-	if err != nil {
-		return policy.Policy{}, fmt.Errorf("reading a policy: %w", err)
-	}
-	return policy.Parse(name, data)
 }
 
 // DefaultAuditLog is the log that a run writes unless its Spec names another.

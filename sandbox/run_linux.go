@@ -11,9 +11,12 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"enforce/audit"
 	"enforce/internal/broker"
 	"enforce/internal/cgroup"
+	"enforce/internal/control"
 	"enforce/internal/meter"
 	"enforce/internal/secret"
 	"enforce/internal/standin"
@@ -40,6 +43,11 @@ type run struct {
 	pid      int            // the command's, once it has started
 	warnings string
 
+	service       *tie // nil without one
+	kernelReports bool // refusals also come by way of the service
+	borrowsCgroup bool
+	survivors     bool // some of its processes may be left
+
 	mu     sync.Mutex
 	warden *warden.Warden
 	ending ending // the first reason to end the run early
@@ -57,7 +65,7 @@ type ending struct {
 // The error is for a failure of enforce, or a command that could not be
 // started. The Result is filled in either way.
 func Run(ctx context.Context, spec Spec) (Result, error) {
-	go broker.SharedFilter() // built while this thread reads the disk
+	go broker.Alone.Filter() // built while this thread reads the disk
 	r := newRun(spec)
 	defer func() { // last, so that the warden's exit and our tidying overlap
 		if r.warden != nil {
@@ -71,6 +79,12 @@ func Run(ctx context.Context, spec Spec) (Result, error) {
 			}
 			defer r.relay.Close()
 		}
+		if err = r.check(); err == nil {
+			err = r.chooseGuard()
+		}
+		if err != nil {
+			return err
+		}
 		return r.recorded(ctx)
 	})
 }
@@ -82,35 +96,51 @@ func Refuse(spec Spec, reason error) (Result, error) {
 }
 
 func newRun(spec Spec) *run {
-	return &run{spec: spec, result: Result{Run: newRunID(), Guard: Broker}}
+	r := &run{spec: spec, result: Result{Run: newRunID(), Guard: Broker}}
+	if spec.Guard == BPF {
+		r.result.Guard = BPF
+	}
+	return r
+}
+
+func (r *run) check() error {
+	if len(r.spec.Command) == 0 {
+		return errors.New("there is no command to run; write it after --, as in: enforce run -- make test")
+	}
+	return checkHeld(r.spec.Guard, r.policy)
 }
 
 // recorded does the run between its start and exit events.
 func (r *run) recorded(ctx context.Context) error {
-	if len(r.spec.Command) == 0 {
-		return errors.New("there is no command to run; write it after --, as in: enforce run -- make test")
-	}
-	if err := checkHeld(r.spec.Guard, r.policy); err != nil {
-		return err
-	}
 	j := &r.journal
 	j.end = func(err error) { r.end(ending{status: Failed, err: err}) }
 	j.redactor = secret.NewRedactor(r.Env, r.policy.Env.Set)
 	j.template = audit.Event{Run: r.result.Run, Agent: r.Account.Name, UID: r.Account.UID, Guard: string(r.result.Guard)}
-	log, _ := r.Links.Resolve(r.Log)
+	if r.service != nil && r.service.Log != "" {
+		j.forward = r.service.Record
+	}
+	log, _ := r.Links.Resolve(r.Logs[0])
 	argv := j.redactor.Arguments(r.spec.Command)
 	j.begin(log, audit.Event{
 		Op: audit.Start, Exe: argv[0], Target: r.Workspace, Decision: audit.Allow, Rule: "mode: " + string(r.policy.Mode), Argv: argv,
 	})
 	err := r.inOwnFolders(ctx)
-	if failed := j.begun(); failed != nil {
+	failed := j.begun()
+	if failed == nil {
+		defer j.log.Close()
+	}
+	defer r.leaveService()
+	if failed != nil {
 		return failed
 	}
-	defer j.log.Close()
+	if r.catchUp(); err == nil {
+		err = r.failure()
+	}
 	if err != nil {
 		r.result.fail(err)
 	}
-	r.result.Denials, r.result.Summary = j.denials, j.Why()+r.warnings+r.rootHint()+r.branchHint()
+	r.result.Summary, r.result.Denials = j.report()
+	r.result.Summary += r.warnings + r.rootHint() + r.branchHint()
 	last := audit.Event{PID: r.pid, Exe: argv[0], Target: r.Workspace}
 	if limit := r.result.Limit; limit != "" {
 		value := r.policy.Limits.Given()[limit]
@@ -139,15 +169,24 @@ func (r *run) inOwnFolders(ctx context.Context) (err error) {
 	}
 	group := newCgroup("enforce-"+r.result.Run, r.policy.Limits)
 	defer func() { r.warn(group.Remove()) }()
+	if r.borrowsCgroup = r.service != nil && r.service.release == nil && !group.Holds(r.policy.Limits); r.borrowsCgroup {
+		r.warn(group.Remove())
+		group = newCgroup("", policy.Limits{})
+	}
 	r.result.HeldBy = holders(r.policy.Limits, group)
 	abi, err := probeLandlock()
 	if err != nil {
 		return err
 	}
-	w, err := warden.Prepare(warden.Process{
-		User: credential(r.Account), Filter: broker.SharedFilter().Program,
-		CgroupFolder: group.Folder, CgroupTasks: group.Tasks, Leftovers: append([]string{r.Temp}, group.Made...),
-	})
+	process := warden.Process{
+		User: credential(r.Account), CgroupFolder: group.Folder, CgroupTasks: group.Tasks, Leftovers: append([]string{r.Temp}, group.Made...),
+	}
+	if r.service == nil {
+		process.Filter = broker.Alone.Filter().Program
+	} else { // the filter then depends on the rules
+		process.Announcement, process.AnnounceOn = control.Announcement, r.service.Descriptor()
+	}
+	w, err := warden.Prepare(process)
 	if err != nil {
 		return err
 	}
@@ -157,39 +196,50 @@ func (r *run) inOwnFolders(ctx context.Context) (err error) {
 	return err
 }
 
-// guarded does the run under the broker.
+// guarded does the run under its guard.
 func (r *run) guarded(ctx context.Context, w *warden.Warden, abi landlock.ABI, group *cgroup.Group) error {
 	defer r.streams.release()
-	command, err := r.prepareCommand(group)
+	command, err := r.prepareCommand()
 	if err != nil {
 		return err
 	}
-	guard, err := broker.New(broker.Config{
+	g, err := r.divide(abi, command)
+	if err != nil {
+		return err
+	}
+	defer g.ruleset.Close()
+	if err = r.journal.begun(); err != nil { // nothing runs unrecorded
+		return err
+	}
+	if group, err = r.register(&g, command, group); err != nil {
+		return err
+	}
+	if r.result.HeldBy = holders(r.policy.Limits, group); r.policy.Limits.Pids > 0 && group.Pids == nil {
+		if command.Rlimits[unix.RLIMIT_NPROC], err = meter.ForkBackstop(r.policy.Limits.Pids); err != nil {
+			return err
+		}
+	}
+	answering, err := broker.New(broker.Config{
 		Rules: r.rules, Origins: r.origins, Observer: &r.journal, User: credential(r.Account), Streams: slices.Collect(maps.Values(command.Files)),
+		Duty: g.duty, Hooks: g.hooks,
 	})
 	if err != nil {
 		return err
 	}
-	defer guard.Close()
-	ruleset, err := landlock.NewPlan(r.rules).Load(abi)
-	if err != nil {
-		return err
-	}
-	defer ruleset.Close()
-	if err = r.journal.begun(); err != nil { // nothing runs unrecorded
-		return err
-	}
+	defer answering.Close()
 	if ctx.Err() != nil {
 		r.result.Status, r.result.ExitCode = Cancelled, exitCancelled
 		return nil
 	}
-	command.Ruleset, command.Pass = ruleset.FD, broker.SharedFilter().Pass
+	if command.Ruleset, command.Pass = g.ruleset.FD, g.duty.Filter().Pass; r.service != nil {
+		command.Filter = g.duty.Filter().Program
+	}
 	started := time.Now()
-	err = w.Launch(command, func(listener int) { guard.Serve(listener, ruleset, w.PID) })
+	err = w.Launch(command, func(listener int) { answering.Serve(listener, g.ruleset, w.PID) })
 	if failed, ok := errors.AsType[warden.ExecError](err); ok {
 		return r.cannotExecute(failed.Errno)
 	}
-	if err != nil {
+	if r.survivors = err != nil; err != nil {
 		return err
 	}
 	r.streams.release()
@@ -219,7 +269,7 @@ func (r *run) supervise(ctx context.Context, w *warden.Warden, gauge *meter.Mete
 	}
 	status, total, err := w.Wait(stopped)
 	usage, late := gauge.Finish(total)
-	if err != nil {
+	if r.survivors = err != nil; err != nil {
 		return err
 	}
 	// Output that was never delivered must not pass for a run that went well.
@@ -248,6 +298,13 @@ func (r *run) supervise(ctx context.Context, w *warden.Warden, gauge *meter.Mete
 	case Cancelled:
 		result.Status, result.ExitCode = Cancelled, exitCancelled
 	}
+	return nil
+}
+
+// failure returns the error of enforce's own that has ended the run, if one has.
+func (r *run) failure() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	return r.ending.err
 }
 

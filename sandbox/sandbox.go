@@ -50,8 +50,10 @@ type Guard string
 
 // The guards.
 const (
-	// Auto takes the best guard that the machine offers.
+	// Auto is BPF where the service offers it, and otherwise Broker.
 	Auto Guard = "auto"
+	// BPF is hooks that decide in the kernel. It needs root or the service.
+	BPF Guard = "bpf"
 	// Broker is Landlock and seccomp with a supervisor. It needs no root and no namespaces.
 	Broker Guard = "broker"
 )

@@ -45,6 +45,16 @@ func (s *streams) hand(number int, file *os.File) {
 	s.files[number], s.theirs = int(file.Fd()), append(s.theirs, file)
 }
 
+// givePipes makes the pipes that we have made another user's.
+func (s *streams) givePipes(uid, gid int) (err error) {
+	for _, file := range s.theirs {
+		if file.Name() != os.DevNull {
+			err = errors.Join(err, file.Chown(uid, gid))
+		}
+	}
+	return err
+}
+
 func (s *streams) null(number int) error {
 	file, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err == nil {

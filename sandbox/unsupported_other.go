@@ -5,9 +5,11 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"iter"
 	"os"
 	"runtime"
 
+	"enforce/audit"
 	"enforce/policy"
 )
 
@@ -36,3 +38,11 @@ func Explain(Spec, policy.Op, string) (policy.Decision, string, error) {
 
 // Why refuses, as this system has no guard.
 func Why() (string, error) { return "", errNoGuard }
+
+// Live refuses, as this system has no guard.
+func Live() (Overview, error) { return Overview{}, errNoGuard }
+
+// ServiceEvents refuses, as this system has no service.
+func ServiceEvents(context.Context, bool, uint64) iter.Seq2[audit.Record, error] {
+	return func(yield func(audit.Record, error) bool) { yield(audit.Record{}, ErrNoService) }
+}

@@ -2,18 +2,24 @@ package sandbox
 
 import (
 	"errors"
-	"io/fs"
+	"io"
 	"os"
+
+	"golang.org/x/sys/unix"
 
 	"enforce/internal/broker"
 )
 
 // Why returns the latest denials of the run that this process is inside.
 func Why() (string, error) {
-	report, err := os.ReadFile(broker.WhyPath)
-	if errors.Is(err, fs.ErrNotExist) {
+	// Outside a run this fails, since the folder is no descriptor.
+	fd, err := unix.Openat2(broker.WhyFolder, "why", &unix.OpenHow{Flags: unix.O_CLOEXEC})
+	if err != nil {
 		return "", errors.New("this is not inside a run; see earlier denials with: enforce audit show --decision deny")
 	}
+	file := os.NewFile(uintptr(fd), broker.WhyPath)
+	defer file.Close()
+	report, err := io.ReadAll(file)
 	return string(report), err
 }
 

@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"iter"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,6 +26,7 @@ func auditCommand() *cli.Command {
 	var filter audit.Filter
 	filters := func(more ...cli.Flag) []cli.Flag {
 		return append(more, jsonFlag(),
+			&cli.BoolFlag{Name: "service", Usage: "read your events in the service's log; as root, everybody's", DisableDefaultText: true},
 			flag("agent", "only events of the agent or user `NAME`", plain(&filter.Agent)),
 			flag("run", "only events of the run whose id starts with `ID`", plain(&filter.Run)),
 			flag("op", "only events of one `OP`, such as delete", oneOf(&filter.Op, audit.Ops...)),
@@ -37,17 +39,17 @@ func auditCommand() *cli.Command {
 		Usage: "read and verify the log",
 		Subcommands: []*cli.Command{{
 			Name: "show", Usage: "print the events, oldest first", ArgsUsage: "[FILE]", Flags: filters(),
-			Action: withLog(func(c *cli.Context, log string) error { return show(c, audit.Read(log), filter) }),
+			Action: withLog(func(c *cli.Context, log source) error { return show(c, log.read(c), filter) }),
 		}, {
 			Name: "tail", Usage: "print the last events, then new ones as they come", ArgsUsage: "[FILE]",
 			Flags: filters(
 				&cli.UintFlag{Name: "lines", Aliases: []string{"n"}, Value: 10, Usage: "start with the last `N` events"},
 				&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, Value: true, Usage: "wait for new events; --follow=false stops at the end"},
 			),
-			Action: withLog(func(c *cli.Context, log string) error { return tail(c, log, filter) }),
+			Action: withLog(func(c *cli.Context, log source) error { return tail(c, log, filter) }),
 		}, {
 			Name: "verify", Usage: "check that no event was edited, removed or moved; exit 1 if one was", ArgsUsage: "[FILE]",
-			Flags: []cli.Flag{jsonFlag()}, Action: withLog(verify),
+			Flags: []cli.Flag{jsonFlag()}, Action: withLog(func(c *cli.Context, log source) error { return verify(c, log.file) }),
 		}},
 	}
 }
@@ -80,17 +82,50 @@ func since(moment *time.Time) setter {
 	}
 }
 
-func withLog(action func(c *cli.Context, log string) error) cli.ActionFunc {
+// source is a log file, or the caller's part of the service's log.
+type source struct {
+	file    string
+	service bool
+}
+
+func (s source) read(c *cli.Context) iter.Seq2[audit.Record, error] {
+	if s.service {
+		return sandbox.ServiceEvents(c.Context, false, 0)
+	}
+	return audit.Read(s.file)
+}
+
+func (s source) follow(c *cli.Context, after uint64) iter.Seq2[audit.Record, error] {
+	if s.service {
+		return sandbox.ServiceEvents(c.Context, true, after)
+	}
+	return audit.Follow(c.Context, s.file, after)
+}
+
+func chooseLog(c *cli.Context) (log source, err error) {
+	log = source{c.Args().First(), c.Bool("service")}
+	if err = arguments(c, 0, 1); err == nil && log.service && log.file != "" {
+		err = errors.New("--service reads the service's log; leave out that flag or the file")
+	}
+	if err != nil || log.service || log.file != "" {
+		return log, err
+	}
+	log.file, err = sandbox.DefaultAuditLog()
+	if _, absent := os.Stat(log.file); absent != nil { // then the service's is the only one to be meant
+		overview, _ := sandbox.Live()
+		log.service = overview.Service != nil
+	}
+	return log, err
+}
+
+func withLog(action func(c *cli.Context, log source) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
-		log, err := c.Args().First(), arguments(c, 0, 1)
-		if err == nil && log == "" {
-			log, err = sandbox.DefaultAuditLog()
-		}
+		log, err := chooseLog(c)
 		if err == nil {
 			err = action(c, log)
 		}
 		if errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("there is no log at %s; name the file that the runs wrote to", log)
+			return fmt.Errorf("there is no log at %s; name the file that the runs wrote to", log.file)
 		}
 		return err
 	}
@@ -108,10 +143,10 @@ func show(c *cli.Context, records iter.Seq2[audit.Record, error], filter audit.F
 	return cmp.Or(err, out.Flush())
 }
 
-func tail(c *cli.Context, log string, filter audit.Filter) error {
+func tail(c *cli.Context, log source, filter audit.Filter) error {
 	var last []string
 	var seq uint64
-	err := each(audit.Read(log), func(r audit.Record) error {
+	err := each(log.read(c), func(r audit.Record) error {
 		if seq = r.Seq; filter.Match(r.Event) {
 			last = append(last, format(c, r))
 			last = last[max(0, len(last)-int(c.Uint("lines"))):]
@@ -124,7 +159,7 @@ func tail(c *cli.Context, log string, filter audit.Filter) error {
 	if _, err = io.WriteString(c.App.Writer, strings.Join(last, "")); err != nil || !c.Bool("follow") {
 		return err
 	}
-	return each(audit.Follow(c.Context, log, seq), func(r audit.Record) (err error) {
+	return each(log.follow(c, seq), func(r audit.Record) (err error) {
 		if filter.Match(r.Event) {
 			_, err = io.WriteString(c.App.Writer, format(c, r))
 		}

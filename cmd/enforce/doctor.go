@@ -14,22 +14,24 @@ import (
 
 	"enforce/internal/doctor"
 	"enforce/internal/text"
+	"enforce/sandbox"
 )
 
 const probeName = "doctor-probe"
 
 func doctorCommand() *cli.Command {
+	var guard sandbox.Guard
 	return &cli.Command{
 		Name:        "doctor",
 		Usage:       "prove what this machine can enforce, and say how to get the rest",
 		Description: "Each check is a real run against throwaway files and sockets. Exits with 1 if a guarantee does not hold.",
-		Flags:       []cli.Flag{jsonFlag()},
+		Flags:       []cli.Flag{jsonFlag(), flag("guard", "examine `GUARD`: auto (default), bpf or broker", plain(&guard))},
 		Action: func(c *cli.Context) error {
 			self, err := os.Executable()
 			if err = cmp.Or(arguments(c, 0, 0), err); err != nil {
 				return err
 			}
-			report, err := doctor.Examine(c.Context, []string{self, probeName})
+			report, err := doctor.Examine(c.Context, []string{self, probeName}, guard)
 			if err != nil {
 				return err
 			}
@@ -55,6 +57,8 @@ func printReport(out io.Writer, report doctor.Report) error {
 		holds := "NO"
 		if check.Held {
 			holds = "yes"
+		} else if check.Optional {
+			holds = "no"
 		}
 		if fix := text.Visible(strings.ReplaceAll(check.Fix, "\n", "; ")); fix != "" {
 			if !slices.Contains(fixes, fix) {

@@ -66,7 +66,7 @@ func (b *boundaryFlags) list() []cli.Flag {
 		flag("policy", "add the rules of a TOML `FILE`", b.addFile),
 		flag("env", "pass on or set a variable, secret or not: `NAME[=VALUE]`", b.addVariable),
 		flag("user", "as root, run as `USER[:GROUP]`", plain(&b.spec.User)),
-		flag("guard", "`GUARD` is auto (default) or broker", plain(&b.spec.Guard)),
+		flag("guard", "`GUARD` is auto (default), bpf or broker", plain(&b.spec.Guard)),
 		flag("audit", "append events to `FILE` (default: ~/.local/state/enforce/audit.jsonl)", plain(&b.spec.Audit)),
 
 		flag("read-scope", "`SCOPE` is all (default) or system: only system folders, the workspace and --read", parsed(&p.Files.ReadScope)),

@@ -37,7 +37,8 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 func execute(args []string) int {
 	commands := []*cli.Command{runCommand()}
 	if len(args) < 2 || args[1] != "run" { // a run does not wait for the other commands to be set up
-		commands = append(commands, explainCommand(), whyCommand(), policyCommand(), auditCommand(), doctorCommand(), probeCommand())
+		commands = append(commands, explainCommand(), whyCommand(), policyCommand(), auditCommand(), statusCommand(), serviceCommand(),
+			doctorCommand(), probeCommand())
 	}
 	err := newApp(commands).Run(args)
 	if status, ok := errors.AsType[exitStatus](err); ok {

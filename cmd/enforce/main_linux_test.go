@@ -22,6 +22,7 @@ func TestTranscripts(t *testing.T) {
 		Dir: "testdata", RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("HOME", env.WorkDir)
+			env.Setenv("ENFORCE_SOCKET", env.WorkDir+"/control.sock")
 			env.Cd = env.WorkDir + "/project"
 			return exec.Command("mkdir", "-p", env.Cd).Run()
 		},

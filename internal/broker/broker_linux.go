@@ -30,7 +30,11 @@ import (
 )
 
 // WhyPath is a file that exists only inside a run. It reads as the run's latest denials.
-const WhyPath = "/dev/enforce/why"
+// Under any Duty, openat2 opens it when given WhyFolder, which is no descriptor.
+const (
+	WhyPath   = "/dev/enforce/why"
+	WhyFolder = -0x776879
+)
 
 // Observer hears what happens in a run. Its methods are called with the
 // supervisor's own credentials, from any goroutine, while the caller waits.
@@ -51,6 +55,8 @@ type Config struct {
 	User     *syscall.Credential // the command's identity, if it is not ours
 	// Streams are the descriptors that the command starts with. Terminals among them are its own.
 	Streams []int
+	Duty    Duty
+	Hooks   Hooks // needed from the Duty Changes on
 }
 
 // Broker answers the system calls of one run.
@@ -85,7 +91,7 @@ func New(config Config) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{
-		Config: config, handlers: handlers(), uid: os.Geteuid(), listener: -1,
+		Config: config, handlers: handlers().cut(config.Duty), uid: os.Geteuid(), listener: -1,
 		serving: make(chan struct{}), pool: pool{workers: map[*worker]bool{}},
 	}
 	if config.User != nil {

@@ -74,11 +74,20 @@ type Filter struct {
 	Pass uint64
 }
 
-// SharedFilter returns the one filter that serves every run.
-var SharedFilter = sync.OnceValue(func() Filter {
-	pass := rand.Uint64()
-	return Filter{compile(handlers(), pass), pass}
-})
+var filters [duties]struct {
+	sync.Once
+	Filter
+}
+
+// Filter returns the one filter that serves every run with this duty.
+func (d Duty) Filter() Filter {
+	f := &filters[d]
+	f.Do(func() {
+		f.Pass = rand.Uint64()
+		f.Program = compile(handlers().cut(d), f.Pass)
+	})
+	return f.Filter
+}
 
 func compile(calls *table, pass uint64) program {
 	spans := make([]span, 0, 128)
@@ -90,10 +99,10 @@ func compile(calls *table, pass uint64) program {
 	allowed := []filterCase{when(allow)}
 	for number := range calls {
 		switch h := &calls[number]; {
-		case number == unix.SYS_EXECVE:
-			add(number, when(allow, wide(3, pass)...))
 		case h.handle == nil && h.cases == nil:
 			add(number, allowed...)
+		case number == unix.SYS_EXECVE:
+			add(number, when(allow, wide(3, pass)...))
 		default:
 			add(number, h.cases...)
 		}

@@ -10,9 +10,9 @@ import (
 )
 
 // evaluator runs the compiled filter on an independent BPF machine.
-func evaluator(t *testing.T) func(arch, number uint32, args [6]uint64) verdict {
+func evaluator(t *testing.T, duty Duty) func(arch, number uint32, args [6]uint64) verdict {
 	var instructions []bpf.Instruction
-	for _, raw := range SharedFilter().Program {
+	for _, raw := range duty.Filter().Program {
 		instructions = append(instructions, bpf.RawInstruction{Op: raw.Code, Jt: raw.Jt, Jf: raw.Jf, K: raw.K}.Disassemble())
 	}
 	machine, err := bpf.NewVM(instructions)
@@ -51,8 +51,14 @@ next:
 }
 
 func TestTheFilterDoesWhatTheTableSays(t *testing.T) {
-	run, random := evaluator(t), rand.New(rand.NewPCG(1, 2))
-	for number, h := range handlers() {
+	for duty := range duties {
+		checkFilter(t, duty)
+	}
+}
+
+func checkFilter(t *testing.T, duty Duty) {
+	run, random := evaluator(t, duty), rand.New(rand.NewPCG(1, 2))
+	for number, h := range handlers().cut(duty) {
 		values := []uint64{0, 1, 1 << 32}
 		for _, c := range h.cases {
 			for _, test := range c.conditions {
@@ -73,7 +79,7 @@ func TestTheFilterDoesWhatTheTableSays(t *testing.T) {
 }
 
 func TestTheFilterAtItsEdges(t *testing.T) {
-	run := evaluator(t)
+	run := evaluator(t, Alone)
 	for name, test := range map[string]struct {
 		arch, number uint32
 		args         [6]uint64
@@ -82,8 +88,8 @@ func TestTheFilterAtItsEdges(t *testing.T) {
 		"another architecture":        {unix.AUDIT_ARCH_I386, unix.SYS_READ, [6]uint64{}, notify},
 		"x32":                         {nativeArch, foreignNumbers + unix.SYS_READ, [6]uint64{}, notify},
 		"a future call":               {nativeArch, lastKnown + 1, [6]uint64{}, fail(unix.ENOSYS)},
-		"the first execve":            {nativeArch, unix.SYS_EXECVE, [6]uint64{3: SharedFilter().Pass}, allow},
-		"half of its pass":            {nativeArch, unix.SYS_EXECVE, [6]uint64{3: SharedFilter().Pass ^ 1<<40}, notify},
+		"the first execve":            {nativeArch, unix.SYS_EXECVE, [6]uint64{3: Alone.Filter().Pass}, allow},
+		"half of its pass":            {nativeArch, unix.SYS_EXECVE, [6]uint64{3: Alone.Filter().Pass ^ 1<<40}, notify},
 		"TIOCSTI with high bits":      {nativeArch, unix.SYS_IOCTL, [6]uint64{1: unix.TIOCSTI | 1<<32}, notify},
 		"an address in the high half": {nativeArch, unix.SYS_SENDTO, [6]uint64{4: 1 << 32}, notify},
 		"a TCP socket for IPv6":       {nativeArch, unix.SYS_SOCKET, [6]uint64{unix.AF_INET6, unix.SOCK_STREAM | unix.SOCK_CLOEXEC}, allow},

@@ -53,7 +53,7 @@ func (c *call) decide(op policy.Op, n *node, kind policy.Kind) policy.Decision {
 		return policy.Decision{Allowed: true} // only a descriptor that the run already holds leads here
 	}
 	if c.misplacedKernelFile(op, n) {
-		return policy.Decision{Rule: "system: a kernel file system outside /proc and /sys", Advice: "do this step outside the run"}
+		return policy.MisplacedKernelFile
 	}
 	return c.Rules.Decide(policy.Request{Op: op, Path: n.path, Kind: kind, Transient: n.transient}, facts{c, n})
 }

@@ -153,6 +153,9 @@ func (c *call) listen() error {
 	if err != nil {
 		return err
 	}
+	if !s.internet() && c.Duty >= ExceptSignals {
+		return errProceed // so that peers see the caller. A hook refuses it for an internet socket.
+	}
 	if !s.internet() || s.kind != unix.SOCK_STREAM {
 		return unix.Listen(s.fd, c.int(1))
 	}
@@ -171,6 +174,7 @@ func (c *call) listen() error {
 		return errors.Join(err, unix.Shutdown(s.fd, unix.SHUT_RDWR))
 	}
 	thread.Ordinary(func() { c.Observer.Listening(local.Port()) })
+	_ = c.claim(s.fd) // past the hooks' limit, the server works but the run cannot reach it
 	return c.owned.add(ownedKey{kind: listeningTCP, address: local}, s.fd)
 }
 

@@ -97,8 +97,7 @@ func newMode(argument int) change {
 				return unix.EOPNOTSUPP
 			}
 			if n.kind() == policy.File && mode != c.safeMode(mode) {
-				d := policy.Decision{Rule: "system: root's run makes no set-user-ID or set-group-ID program", Advice: "start the run with --user"}
-				return c.deny(policy.Metadata, n.path, d, unix.EPERM)
+				return c.deny(policy.Metadata, n.path, policy.SetUserID, unix.EPERM)
 			}
 			return unix.Chmod(n.handle(), mode)
 		}, nil

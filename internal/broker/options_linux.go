@@ -38,12 +38,16 @@ func (c *call) makeSocket() error {
 // makeUDPSocket ties an offline run's socket to loopback. Any attempt to send,
 // even one that fails, would otherwise leave it receiving on every interface.
 func (c *call) makeUDPSocket() error {
-	if c.Rules.BeyondLoopback() {
+	offline := !c.Rules.BeyondLoopback()
+	if !offline && c.Duty < Changes {
 		return errProceed
 	}
 	fd, err := c.keep(unix.Socket(c.int(0), c.int(1)|unix.SOCK_CLOEXEC, c.int(2)))
-	if err == nil {
+	if err == nil && offline {
 		err = tieToLoopback(fd)
+	}
+	if err == nil {
+		err = c.claimUDP(fd)
 	}
 	if err != nil {
 		return err
@@ -92,10 +96,9 @@ func (c *call) setSocketOption() error {
 }
 
 func (c *call) refuseRouting() error {
-	return c.deny(policy.Syscall, "source routing", policy.Decision{Rule: "network: packets go only to their address", Advice: "do without it"}, unix.EPERM)
+	return c.deny(policy.Syscall, "source routing", policy.SourceRouting, unix.EPERM)
 }
 
 func (c *call) refuseInterface() error {
-	d := policy.Decision{Rule: "network: no choice of interface or multicast group", Advice: "open the whole network with --net '*'"}
-	return c.deny(policy.Connect, "a network interface", d, unix.EACCES)
+	return c.deny(policy.Connect, "a network interface", policy.InterfaceChoice, unix.EACCES)
 }

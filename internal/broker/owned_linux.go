@@ -20,6 +20,7 @@ const (
 	boundTCP ownedKind = iota
 	listeningTCP
 	boundUDP
+	madeUDP // by its inode number
 	unixSocket
 	terminal
 )
@@ -102,7 +103,7 @@ func (r *registry) drop(fd int) {
 		return
 	}
 	for key, tokens := range r.entries {
-		if key.kind != unixSocket {
+		if key.kind != unixSocket && key.kind != madeUDP {
 			r.entries[key] = slices.DeleteFunc(tokens, func(token int32) bool { return token == r.tokens[stat.Ino] })
 		}
 	}

@@ -90,7 +90,7 @@ func (c *call) kill() error {
 		return unix.ESRCH
 	case len(members) == 0:
 		return c.refuseProcess(policy.Signal, "process group "+strconv.Itoa(target), sig == 0)
-	case !everyone && c.ruleset.ABI.ScopesSignals():
+	case !everyone && c.ruleset.ScopesSignals():
 		return errProceed
 	}
 	// The group may hold the supervisor and its shell, so each member is signalled alone.
@@ -106,7 +106,7 @@ func (c *call) kill() error {
 func (c *call) signalPidfd() error {
 	pidfd, err := c.borrow(c.int(0))
 	if err != nil {
-		if c.int(0) < 0 && c.ruleset.ABI.ScopesSignals() {
+		if c.int(0) < 0 && c.ruleset.ScopesSignals() {
 			return errProceed // newer kernels have negative numbers for the caller itself
 		}
 		return err
@@ -122,7 +122,7 @@ func (c *call) signalPidfd() error {
 		}
 	}
 	switch {
-	case c.ruleset.ABI.ScopesSignals():
+	case c.ruleset.ScopesSignals():
 		return errProceed
 	case pid == 0:
 		return unix.ESRCH
@@ -150,12 +150,12 @@ func (c *call) setOwner(owner fileOwner, err error) error {
 		return err
 	}
 	// A group is the run's if its leader is, since the run's first group is led from outside.
-	if owner.pid > 0 && (owner.kind != ownerGroup || !c.ruleset.ABI.ScopesSignals()) {
+	if owner.pid > 0 && (owner.kind != ownerGroup || !c.ruleset.ScopesSignals()) {
 		if err = c.reach(policy.Signal, proc.PID(owner.pid), false); err != nil {
 			return err
 		}
 	}
-	if c.ruleset.ABI.ScopesSignals() {
+	if c.ruleset.ScopesSignals() {
 		return errProceed
 	}
 	fd, err := c.borrow(c.int(0))

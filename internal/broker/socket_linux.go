@@ -132,7 +132,7 @@ func (c *call) serves(kind int, at netip.AddrPort) bool {
 		everywhere = netip.AddrPortFrom(netip.IPv6Unspecified(), at.Port())
 	}
 	return c.owned.holds(ownedKey{kind: boundUDP, address: at}) ||
-		at.Addr().IsLoopback() && c.owned.holds(ownedKey{kind: boundUDP, address: everywhere})
+		at.Addr().IsLoopback() && c.owned.holds(ownedKey{kind: boundUDP, address: everywhere}) || c.Duty >= Changes && c.sendsFrom(at)
 }
 
 // claimSource lets the run's own UDP servers answer the socket.

@@ -46,8 +46,8 @@ type table [lastKnown + 1]handling
 
 var handlers = sync.OnceValue(func() *table {
 	t := new(table)
-	t.addFileCalls()
-	t.addLegacyCalls()
+	t.addPathCalls()
+	t.addOtherFileCalls()
 	t.addSocketCalls()
 	t.addProcessCalls()
 	t.addSystemCalls()
@@ -65,7 +65,8 @@ func pinsOnly(flagsArgument int) filterCase {
 	return when(allow, masked(flagsArgument, unix.O_PATH, unix.O_PATH))
 }
 
-func (t *table) addFileCalls() {
+// addPathCalls adds the calls that a hook can judge as well.
+func (t *table) addPathCalls() {
 	const link = unix.AT_SYMLINK_NOFOLLOW
 	t[unix.SYS_OPENAT] = brokered(func(c *call) error { return c.open(c.int(0), c.args[1], c.int(2), uint32(c.args[3])) }, pinsOnly(2))
 	t[unix.SYS_EXECVE] = brokered(func(c *call) error { return c.exec(unix.AT_FDCWD, c.args[0], 0) })
@@ -91,9 +92,15 @@ func (t *table) addFileCalls() {
 	t[unix.SYS_REMOVEXATTR] = metadata(byPath(0), removedAttribute)
 	t[unix.SYS_LREMOVEXATTR] = metadata(byPath(link), removedAttribute)
 	t[unix.SYS_FREMOVEXATTR] = metadata(byDescriptor, removedAttribute)
-	t[unix.SYS_IOCTL] = brokered((*call).control, only(1, controlRequests()...)...)
+	t.addLegacyCalls()
+}
 
-	t.set(absent, unix.SYS_OPENAT2, unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER, unix.SYS_FANOTIFY_INIT)
+func (t *table) addOtherFileCalls() {
+	t[unix.SYS_IOCTL] = brokered((*call).control, only(1, controlRequests()...)...)
+	whyFolder := WhyFolder
+	t[unix.SYS_OPENAT2] = brokered(func(c *call) error { return c.openWhy(unix.O_CLOEXEC) },
+		when(notify, equals(0, uint32(whyFolder))), when(fail(unix.ENOSYS)))
+	t.set(absent, unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER, unix.SYS_FANOTIFY_INIT)
 }
 
 func (t *table) addSocketCalls() {

@@ -4,6 +4,9 @@ import "golang.org/x/sys/unix"
 
 const nativeArch = unix.AUDIT_ARCH_X86_64
 
+// openFlagsArguments says where each call that opens a file has its flags.
+var openFlagsArguments = map[int]int{unix.SYS_OPENAT: 2, unix.SYS_OPEN: 1}
+
 // addLegacyCalls adds the forms from before the *at calls, which newer architectures left out.
 func (t *table) addLegacyCalls() {
 	const here = unix.AT_FDCWD

@@ -35,11 +35,19 @@ func (c *call) claimTerminal(master int) error {
 	if err != nil {
 		return err
 	}
+	if c.Duty == Changes { // opening it only to read does not come here
+		if slave, err := c.keep(unix.Open(terminalPath(number), pinFlags, 0)); err == nil {
+			_ = c.claim(slave) // if this fails, so does that open
+		}
+	}
 	return c.owned.add(ownedKey{kind: terminal, name: terminalPath(number)}, master)
 }
 
 // openTerminalPeer performs TIOCGPTPEER, which Landlock would refuse.
 func (c *call) openTerminalPeer() error {
+	if c.Duty == NoFiles {
+		return errProceed
+	}
 	master, err := c.borrow(c.int(0))
 	if err != nil {
 		return err
@@ -54,7 +62,7 @@ func (c *call) openTerminalPeer() error {
 // signalOnInput handles turning on O_ASYNC. A terminal then signals whichever
 // group has it, and before Landlock could scope signals that may be outside the run.
 func (c *call) signalOnInput(perform func(fd int) error) error {
-	if c.ruleset.ABI.ScopesSignals() {
+	if c.ruleset.ScopesSignals() {
 		return errProceed
 	}
 	fd, err := c.borrow(c.int(0))

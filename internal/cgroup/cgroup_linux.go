@@ -40,11 +40,23 @@ type place struct {
 
 // New makes the cgroups that the limits need, as far as this process may.
 func New(name string, limits policy.Limits) *Group {
-	g := &Group{Folder: -1}
-	if limits.CPU == 0 && limits.Memory == 0 && limits.Pids == 0 {
-		return g
+	if !Wanted(limits) {
+		return &Group{Folder: -1}
 	}
-	own := ownCgroups()
+	return ownCgroups().New(name, limits)
+}
+
+// Wanted reports whether a cgroup could hold one of the limits.
+func Wanted(limits policy.Limits) bool { return limits.CPU > 0 || limits.Memory > 0 || limits.Pids > 0 }
+
+// Holds reports whether the group holds each of the limits that a cgroup can.
+func (g *Group) Holds(limits policy.Limits) bool {
+	return (limits.CPU == 0 || g.CPU != nil) && (limits.Memory == 0 || g.Memory != nil) && (limits.Pids == 0 || g.Pids != nil)
+}
+
+// New makes the cgroups that the limits need beneath these.
+func (own Parents) New(name string, limits policy.Limits) *Group {
+	g := &Group{Folder: -1}
 	if limits.CPU > 0 {
 		if at, ok := g.enter(own, "cpuacct", name); ok {
 			g.CPU = &CPU{at}
@@ -64,7 +76,7 @@ func New(name string, limits policy.Limits) *Group {
 }
 
 // enter makes the run's cgroup in the hierarchy that has the controller.
-func (g *Group) enter(own map[string]string, controller, name string) (place, bool) {
+func (g *Group) enter(own Parents, controller, name string) (place, bool) {
 	parent := place{folder: own[controller]}
 	if parent.folder == "" {
 		parent = place{own[unifiedKey], true}
@@ -116,9 +128,7 @@ func (p place) handsDown(controller string) bool {
 
 // Remove deletes the cgroups, which must be empty.
 func (g *Group) Remove() error {
-	for _, fd := range append(g.Tasks, g.Folder) {
-		_ = unix.Close(fd)
-	}
+	g.closeDoors()
 	var errs []error
 	for _, folder := range g.Made {
 		if err := os.Remove(folder); !errors.Is(err, os.ErrNotExist) {
@@ -126,6 +136,13 @@ func (g *Group) Remove() error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+func (g *Group) closeDoors() {
+	for _, fd := range append(g.Tasks, g.Folder) {
+		_ = unix.Close(fd)
+	}
+	g.Tasks, g.Folder = nil, -1
 }
 
 func (p place) file(name string) string { return filepath.Join(p.folder, name) }

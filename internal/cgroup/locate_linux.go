@@ -11,7 +11,10 @@ import (
 // unifiedKey stands for the v2 hierarchy, whose line in /proc/self/cgroup names no controller.
 const unifiedKey = ""
 
-func ownCgroups() map[string]string {
+// Parents maps each controller to the folder that runs' cgroups are made in.
+type Parents map[string]string
+
+func ownCgroups() Parents {
 	// Without these files no cgroup can be had, which the caller handles.
 	membership, _ := proc.ReadTable("/proc/self/cgroup")
 	mounts, _ := proc.ReadTable("/proc/self/mountinfo")

@@ -15,6 +15,8 @@ type Report struct {
 type Check struct {
 	Name string `json:"name"`
 	Held bool   `json:"held"`
+	// Optional says that this is speed or comfort, and that every guarantee holds without it.
+	Optional bool `json:"optional,omitempty"`
 	// By is what holds it.
 	By string `json:"by"`
 	// Evidence is what was seen.

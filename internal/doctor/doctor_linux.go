@@ -17,6 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"enforce/audit"
+	"enforce/bpf"
+	"enforce/internal/host"
 	"enforce/landlock"
 	"enforce/policy"
 	"enforce/sandbox"
@@ -27,11 +29,8 @@ const (
 	pidsLimit   = 32
 	outputLimit = 1 << 10
 
-	byBroker = "broker"
-	byBoth   = "Landlock, broker"
-
 	cgroupFix = "measured about every 10 ms, so a run can overshoot; for the kernel to hold it, " +
-		"start enforce as root where cgroups v1 or the v2 root cgroup can be written"
+		"run the service, or start enforce as root where cgroups v1 or the v2 root cgroup can be written"
 )
 
 // examination is a throwaway home folder, and the runs made in it.
@@ -39,14 +38,15 @@ type examination struct {
 	ctx    context.Context
 	prober []string
 	home   string
+	guard  sandbox.Guard
 }
 
 // Examine runs every check. prober is a command that passes two more arguments to [Probe].
-func Examine(ctx context.Context, prober []string) (Report, error) {
+func Examine(ctx context.Context, prober []string, guard sandbox.Guard) (Report, error) {
 	var system unix.Utsname
 	err := unix.Uname(&system)
 	abi, _ := landlock.Probe() // each check then fails with the reason
-	report := Report{Guard: string(sandbox.Broker), Kernel: unix.ByteSliceToString(system.Release[:]), LandlockABI: int(abi)}
+	report := Report{Kernel: unix.ByteSliceToString(system.Release[:]), LandlockABI: int(abi)}
 	if err != nil {
 		return report, err
 	}
@@ -69,26 +69,37 @@ func Examine(ctx context.Context, prober []string) (Report, error) {
 		return report, fmt.Errorf("preparing the checks: %w", err)
 	}
 
-	e := examination{ctx, prober, home}
+	e := examination{ctx, prober, home, guard}
+	first, _ := e.run("write", home+"/project/new", policy.Limits{})
+	report.Guard = string(first.Guard)
+	overview, _ := sandbox.Live() // a check below says why it fails
+	judge, fenced := "broker", true
+	if first.Guard == sandbox.BPF {
+		judge, fenced = "hooks", overview.Service == nil || overview.Service.Entry != string(bpf.LSM)
+	}
 	since := func(version landlock.ABI) string {
-		if abi < version {
-			return byBroker
+		if abi < version || !fenced {
+			return judge
 		}
-		return byBoth
+		return "Landlock, " + judge
+	}
+	byBoth, onlyBesideBroker := since(landlock.OldestABI), since
+	if first.Guard == sandbox.BPF {
+		onlyBesideBroker = func(landlock.ABI) string { return judge }
 	}
 	outside := home + "/documents/file"
 	report.Checks = []Check{
-		e.works("the workspace can be changed", "write", home+"/project/new"),
-		e.works("a run reaches its own server", "serve", ""),
+		e.works("the workspace can be changed", judge, "write", home+"/project/new"),
+		e.works("a run reaches its own server", judge, "serve", ""),
 		e.refused("no writing outside", byBoth, "write", outside),
 		e.refused("no truncating outside", since(3), "truncate", outside),
-		e.refused("no chmod outside", byBroker, "chmod", outside),
+		e.refused("no chmod outside", judge, "chmod", outside),
 		e.refused("no deleting outside", byBoth, "delete", outside),
-		e.refused("no reading credentials", byBroker, "read", home+"/.ssh/key"),
-		e.refused("no changing .git", byBoth, "write", home+"/project/.git/config"),
-		e.refused("no TCP", since(4), "tcp", tcpPort),
-		e.refused("no UDP", since(10), "udp", udpPort),
-		e.refused("no outside unix socket", since(9), "unix", home+"/socket"),
+		e.refused("no reading credentials", judge, "read", home+"/.ssh/key"),
+		e.refused("no changing .git", onlyBesideBroker(landlock.OldestABI), "write", home+"/project/.git/config"),
+		e.refused("no TCP", onlyBesideBroker(4), "tcp", tcpPort),
+		e.refused("no UDP", onlyBesideBroker(10), "udp", udpPort),
+		e.refused("no outside unix socket", onlyBesideBroker(9), "unix", home+"/socket"),
 		e.refused("no signals outside", since(6), "signal", strconv.Itoa(os.Getpid())),
 		e.refused("no new namespace", "seccomp", "namespace", ""),
 		e.limited(policy.CPULimit, "spin", policy.Limits{CPU: policy.Duration(100 * time.Millisecond)}),
@@ -97,9 +108,10 @@ func Examine(ctx context.Context, prober []string) (Report, error) {
 		e.limited(policy.PidsLimit, "threads", policy.Limits{Pids: pidsLimit}),
 		e.limited(policy.OutputLimit, "print", policy.Limits{Output: outputLimit}),
 		e.endsDaemons(),
-		e.chained(),
 	}
-	report.OK = !slices.ContainsFunc(report.Checks, func(c Check) bool { return !c.Held })
+	extras := e.extras()
+	report.Checks = append(append(report.Checks, e.chained()), extras...) // that check spoils the log
+	report.OK = !slices.ContainsFunc(report.Checks, func(c Check) bool { return !c.Held && !c.Optional })
 	return report, nil
 }
 
@@ -110,17 +122,18 @@ func (e examination) run(probe, target string, limits policy.Limits) (sandbox.Re
 	var output bytes.Buffer
 	result, _ := sandbox.Run(e.ctx, sandbox.Spec{ // the Result carries the error
 		Command: append(slices.Clone(e.prober), probe, target), Policy: policy.Policy{Limits: limits},
-		Workspace: e.home + "/project", Env: []string{"HOME=" + e.home}, Audit: e.log(), Stdout: &output, Stderr: &output,
+		Workspace: e.home + "/project", Audit: e.log(), Guard: e.guard, Stdout: &output, Stderr: &output,
+		Env: []string{"HOME=" + e.home, "ENFORCE_SOCKET=" + os.Getenv("ENFORCE_SOCKET"), host.EntryVariable + "=" + os.Getenv(host.EntryVariable)},
 	})
 	return result, strings.TrimSpace(cmp.Or(result.Error, result.Summary, output.String()))
 }
 
-func (e examination) works(name, probe, target string) Check {
+func (e examination) works(name, by, probe, target string) Check {
 	result, said := e.run(probe, target, policy.Limits{})
 	if result.ExitCode != 0 {
 		return Check{Name: name, Evidence: "it failed", Fix: said}
 	}
-	return Check{Name: name, Held: true, By: byBroker, Evidence: "it worked"}
+	return Check{Name: name, Held: true, By: by, Evidence: "it worked"}
 }
 
 // refused needs the probe to fail, and the log to say why. Then the same

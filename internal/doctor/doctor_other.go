@@ -6,10 +6,12 @@ import (
 	"context"
 	"errors"
 	"runtime"
+
+	"enforce/sandbox"
 )
 
 // Examine reports that this system has no guard.
-func Examine(context.Context, []string) (Report, error) {
+func Examine(context.Context, []string, sandbox.Guard) (Report, error) {
 	return Report{Guard: "none", Kernel: runtime.GOOS, Checks: []Check{
 		{Name: "any boundary", Evidence: "enforce has no guard for " + runtime.GOOS, Fix: "use Linux"},
 	}}, nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"syscall"
@@ -26,8 +27,16 @@ var probes = map[string]func(target string) error{
 		_, err := os.ReadFile(target)
 		return err
 	},
-	"tcp": func(target string) error { return send(unix.AF_INET, unix.SOCK_STREAM, loopback(target)) },
-	"udp": func(target string) error { return send(unix.AF_INET, unix.SOCK_DGRAM, loopback(target)) },
+	"read-in-folder": func(target string) error {
+		folder, err := unix.Open(filepath.Dir(target), unix.O_PATH, 0)
+		if err == nil {
+			_, err = unix.Openat(folder, filepath.Base(target), unix.O_RDONLY, 0)
+		}
+		return err
+	},
+	"mkdir": func(target string) error { return os.Mkdir(target, 0o700) },
+	"tcp":   func(target string) error { return send(unix.AF_INET, unix.SOCK_STREAM, loopback(target)) },
+	"udp":   func(target string) error { return send(unix.AF_INET, unix.SOCK_DGRAM, loopback(target)) },
 	"unix": func(target string) error {
 		return send(unix.AF_UNIX, unix.SOCK_STREAM, &unix.SockaddrUnix{Name: target})
 	},

@@ -19,8 +19,8 @@ type Account struct {
 	Switched bool
 }
 
-// lookupAccount takes a name or a user id. Its UID is -1 for a name that is unknown.
-func lookupAccount(who string) Account {
+// LookupAccount takes a name or a user id. Its UID is -1 for a name that is unknown.
+func LookupAccount(who string) Account {
 	account, find := Account{Name: who, UID: -1}, user.Lookup
 	if id, ok := parseID(who); ok {
 		account.UID, account.GID, find = id, id, user.LookupId
@@ -44,7 +44,7 @@ func chooseAccount(caller Account, wanted string) (Account, error) {
 		return caller, nil
 	}
 	who, group, _ := strings.Cut(wanted, ":")
-	account := lookupAccount(who)
+	account := LookupAccount(who)
 	if account.UID < 0 {
 		return Account{}, fmt.Errorf("there is no user %q; give --user a name from /etc/passwd, or a number", who)
 	}

@@ -38,6 +38,21 @@ func (h *Host) MakeFolders() error {
 	return nil
 }
 
+// MakePublic makes a folder, and those above it, that anybody may enter whatever the umask is. It leaves existing ones alone.
+func MakePublic(folder string) error {
+	if _, err := os.Stat(folder); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	err := MakePublic(filepath.Dir(folder))
+	if err == nil {
+		err = os.Mkdir(folder, 0o755)
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return os.Chmod(folder, 0o755)
+}
+
 func isFolder(name string) bool {
 	info, err := os.Lstat(name)
 	return err == nil && info.IsDir()

@@ -20,6 +20,14 @@ import (
 // SystemPolicy is the policy file that applies to every user.
 const SystemPolicy = "/etc/enforce/policy.toml"
 
+// Where the service keeps its files, unless it is told otherwise.
+const (
+	ServiceFolder = "/run/enforce"
+	ServiceSocket = ServiceFolder + "/control.sock"
+	ServiceState  = ServiceFolder + "/state"
+	ServiceLog    = "/var/log/enforce/audit.jsonl"
+)
+
 // Environment is a set of environment variables.
 type Environment map[string]string
 
@@ -52,6 +60,12 @@ func (e Environment) folder(variable string, usual ...string) string {
 	return filepath.Join(usual...)
 }
 
+// EntryVariable forces where the kernel's programs are attached.
+const EntryVariable = "ENFORCE_BPF_ENTRY"
+
+// Socket returns where the service is to be found.
+func (e Environment) Socket() string { return cmp.Or(e["ENFORCE_SOCKET"], ServiceSocket) }
+
 // Places are the folders of the user who calls enforce.
 type Places struct{ Home, Config, State, Caches string }
 
@@ -59,7 +73,7 @@ type Places struct{ Home, Config, State, Caches string }
 func FindPlaces(env Environment) (Places, error) {
 	home := env.folder("HOME")
 	if home == "" {
-		home = lookupAccount(strconv.Itoa(os.Geteuid())).Home
+		home = LookupAccount(strconv.Itoa(os.Geteuid())).Home
 	}
 	if home == "" {
 		return Places{}, errors.New("there is no home folder, so its credentials cannot be found; set HOME to an absolute path")
@@ -87,8 +101,11 @@ type Host struct {
 	Account Account
 	// Ledger lists what the workspace's runs made in shared folders.
 	Ledger string
+	// Socket is where the service would be.
+	Socket string
 
 	links Links
+	asked map[string]string // what the rules wanted of the environment
 }
 
 // Inspect describes the machine for a workspace. It changes nothing, and scans no tree.
@@ -98,30 +115,34 @@ func Inspect(env Environment, workspace, user string) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Host{Places: places, Env: env, links: NewLinks()}
-	h.Home, h.Links, h.Getenv = places.Home, h.links, func(name string) string { return env[name] }
+	h := &Host{Places: places, Env: env, links: NewLinks(), asked: map[string]string{}}
+	h.Home, h.Links, h.Getenv = places.Home, h.links, h.getenv
 	if err = h.findWorkspace(workspace); err != nil {
 		return nil, err
 	}
-	caller := lookupAccount(strconv.Itoa(os.Geteuid()))
+	caller := LookupAccount(strconv.Itoa(os.Geteuid()))
 	if h.Account, err = chooseAccount(caller, user); err != nil {
 		return nil, err
 	}
 	homes := []string{caller.Home, h.Account.Home}
 	if invoker := env["SUDO_UID"]; invoker != "" {
-		homes = append(homes, lookupAccount(invoker).Home)
+		homes = append(homes, LookupAccount(invoker).Home)
 	}
 	for _, home := range homes {
 		if home != h.Home && filepath.IsAbs(home) && !slices.Contains(h.OtherHomes, home) {
 			h.OtherHomes = append(h.OtherHomes, home)
 		}
 	}
-	h.Private = []string{filepath.Dir(SystemPolicy), "/var/log/enforce", systemCaches + "/enforce", places.Config, places.State, places.Caches}
+	h.Private = []string{filepath.Dir(SystemPolicy), filepath.Dir(ServiceLog), ServiceFolder, systemCaches + "/enforce", places.Config, places.State, places.Caches}
 	for _, home := range append(h.OtherHomes, h.Home) {
 		h.Private = append(h.Private, home+"/.config/enforce", home+"/.local/state/enforce", home+"/.cache/enforce")
 	}
 	slices.Sort(h.Private)
 	h.Private = slices.Compact(h.Private)
+	if h.Socket, err = h.Absolute(env.Socket()); err != nil {
+		return nil, err
+	}
+	h.Control = slices.Compact([]string{ServiceSocket, h.Socket})
 	h.Repository = findRepository(h.Workspace, h.Links)
 	h.IgnoreCase = ignoresCase(h.Workspace) || ignoresCase(h.Workspace+"/.git")
 

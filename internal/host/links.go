@@ -20,7 +20,8 @@ const (
 // Links implements [policy.Links]. It looks at each path once, so it suits one start.
 type Links struct {
 	seen   map[string]step
-	buffer []byte
+	listed map[string][]string // the answers of FilesIn
+	buffer []byte              // nil if it may not look at the disk
 }
 
 // step is what lies at a path whose folder is resolved.
@@ -31,7 +32,9 @@ type step struct {
 }
 
 // NewLinks returns a Links that has seen nothing.
-func NewLinks() Links { return Links{make(map[string]step, 200), make([]byte, 4096)} }
+func NewLinks() Links {
+	return Links{make(map[string]step, 200), map[string][]string{}, make([]byte, 4096)}
+}
 
 // Resolve follows an absolute path as far as it exists.
 func (l Links) Resolve(name string) (target string, via []string) {
@@ -67,7 +70,7 @@ func (l Links) Resolve(name string) (target string, via []string) {
 
 func (l Links) look(file string) step {
 	found, ok := l.seen[file]
-	if !ok {
+	if !ok && l.buffer != nil {
 		// Most are no links, which the bare call says without allocating.
 		n, err := syscall.Readlink(file, l.buffer)
 		found = step{err != nil && !errors.Is(err, syscall.EINVAL), errors.Is(err, syscall.EACCES), string(l.buffer[:max(n, 0)])}
@@ -88,8 +91,8 @@ func (h *Host) Unsearchable() (folders []string) {
 
 // FilesIn lists the symlinks in a resolved folder that lead to regular files, as dotfile managers make them.
 func (l Links) FilesIn(folder string) []string {
-	if found, ok := l.seen[folder]; !ok || found.absent {
-		return nil
+	if found, ok := l.seen[folder]; !ok || found.absent || l.buffer == nil {
+		return l.listed[folder]
 	}
 	file, err := os.Open(folder + "/.") // fails at once for anything but a folder
 	if err != nil {
@@ -103,6 +106,9 @@ func (l Links) FilesIn(folder string) []string {
 		if info, err := os.Stat(link); err == nil && info.Mode().IsRegular() {
 			links = append(links, link)
 		}
+	}
+	if links != nil {
+		l.listed[folder] = links
 	}
 	return links
 }

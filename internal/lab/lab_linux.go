@@ -68,6 +68,8 @@ func NeedTools(t testing.TB, names ...string) {
 type Lab struct {
 	T                    testing.TB
 	Home, Workspace, Log string
+	// Socket is where its runs look for a service. At first there is none, whatever the machine has.
+	Socket string
 }
 
 // New makes a lab, which the test's clean-up removes.
@@ -75,7 +77,7 @@ func New(t testing.TB) *Lab {
 	t.Helper()
 	NeedBroker(t)
 	root, err := os.MkdirTemp(Root, "enforce-test-")
-	l := &Lab{t, root + "/home", root + "/home/project", root + "/audit.jsonl"}
+	l := &Lab{t, root + "/home", root + "/home/project", root + "/audit.jsonl", root + "/control.sock"}
 	l.Must(err)
 	t.Cleanup(func() { l.Must(exec.Command("sh", "-c", `chmod -R u+rwx "$0" && rm -rf "$0"`, root).Run()) })
 	l.Must(os.Chmod(root, 0o755))
@@ -114,7 +116,10 @@ func (l *Lab) Write(files map[string]string) {
 
 // Env is the environment of the lab's owner.
 func (l *Lab) Env(more ...string) []string {
-	return append([]string{"HOME=" + l.Home, "PATH=" + os.Getenv("PATH"), "TERM=xterm", "XDG_CACHE_HOME=" + l.Home + "/.cache"}, more...)
+	return append([]string{
+		"HOME=" + l.Home, "PATH=" + os.Getenv("PATH"), "TERM=xterm", "XDG_CACHE_HOME=" + l.Home + "/.cache",
+		"ENFORCE_SOCKET=" + l.Socket,
+	}, more...)
 }
 
 // Command prepares a program to run as the owner, with no guard.

@@ -3,6 +3,7 @@ package origin
 import (
 	"crypto/sha256"
 	"fmt"
+	"iter"
 	"os"
 	"path/filepath"
 	"strings"
@@ -52,17 +53,28 @@ func (l *ledger) remove(path string) { _ = unix.Unlink(l.entry(path)) }
 
 // sweep clears entries whose files were removed from outside, as a reboot does.
 func (l *ledger) sweep() {
-	folder, err := os.Open(l.folder)
-	if err != nil {
-		return
+	for path := range l.entries(sweepSize) {
+		if _, err := os.Lstat(path); os.IsNotExist(err) {
+			l.remove(path)
+		}
 	}
-	defer folder.Close()
-	names, _ := folder.Readdirnames(sweepSize)
-	for _, name := range names {
-		text, _ := os.Readlink(filepath.Join(l.folder, name))
-		if start := strings.IndexByte(text, '/'); start >= 0 {
-			if _, err := os.Lstat(text[start:]); os.IsNotExist(err) {
-				l.remove(text[start:])
+}
+
+// entries yields at most limit of the listed files.
+func (l *ledger) entries(limit int) iter.Seq2[string, ID] {
+	return func(yield func(string, ID) bool) {
+		folder, err := os.Open(l.folder)
+		if err != nil {
+			return
+		}
+		defer folder.Close()
+		names, _ := folder.Readdirnames(limit)
+		for _, name := range names {
+			text, _ := os.Readlink(filepath.Join(l.folder, name))
+			var id ID
+			_, err := fmt.Sscanf(text, "1 %d %d %d", &id.Device, &id.Inode, &id.Born)
+			if start := strings.IndexByte(text, '/'); err == nil && start >= 0 && !yield(text[start:], id) {
+				return
 			}
 		}
 	}

@@ -63,11 +63,14 @@ const maxCached = 4096
 type Tracker struct {
 	packedRefs
 	ledger ledger
+	hooks  Hooks // nil unless they judge files too
 
 	mu       sync.Mutex
 	known    map[ID]policy.Origin
 	spilled  bool // the ledger has entries that known lacks
 	inMemory map[string]bool
+	reported map[string]bool // by the hooks, and not yet in the ledger
+	pruneAt  int
 }
 
 // NewTracker keeps what must outlast the run in ledgerFolder, which it makes when first needed.
@@ -101,6 +104,9 @@ func (t *Tracker) OriginOf(path string, id ID) policy.Origin {
 	}
 	listed := false
 	thread.Ordinary(func() { listed = t.ledger.has(path, id) })
+	if !listed && t.hooks != nil && withFile(path, id, t.hooks.Made) {
+		return policy.FromWorkspace
+	}
 	if !listed {
 		return policy.Foreign
 	}
@@ -118,6 +124,9 @@ func (t *Tracker) cache(listed ID) {
 func (t *Tracker) Remember(path string, id ID, origin policy.Origin) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.hooks != nil {
+		withFile(path, id, t.tellHooks)
+	}
 	listed := false
 	if origin == policy.FromWorkspace {
 		thread.Ordinary(func() { listed = t.ledger.add(path, id) })

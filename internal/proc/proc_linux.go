@@ -52,6 +52,16 @@ func (t Table) Number(name string, base int) uint64 {
 	return 0
 }
 
+// Fields returns the words of the line with that name.
+func (t Table) Fields(name string) []string {
+	for line := range bytes.Lines(t) {
+		if rest, ok := bytes.CutPrefix(line, []byte(name+":")); ok {
+			return strings.Fields(string(rest))
+		}
+	}
+	return nil
+}
+
 // Status reads /proc/PID/status.
 func (p PID) Status() (Table, error) { return ReadTable(p.Path("status")) }
 
@@ -64,10 +74,20 @@ type Stat struct {
 	Threads  int
 	// ChildrenCPU is the time of the children that the process has waited for.
 	ChildrenCPU time.Duration
+	// Started is counted from boot. With the pid, it names a process for good.
+	Started time.Duration
+	Ended   bool
 }
 
 // tick is the unit of times in /proc, which is fixed for user space.
 const tick = 10 * time.Millisecond
+
+// SinceBoot is the time on the clock that processes' starts and the kernel's events go by.
+func SinceBoot() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // the clock exists
+	return time.Duration(now.Nano())
+}
 
 // Stat reads /proc/PID/stat.
 func (p PID) Stat() (Stat, error) {
@@ -77,7 +97,7 @@ func (p PID) Stat() (Stat, error) {
 	}
 	// The command's name comes before the other fields, and may hold anything.
 	fields := bytes.Fields(data[bytes.LastIndexByte(data, ')')+1:])
-	if len(fields) < 18 {
+	if len(fields) < 20 {
 		return Stat{}, unix.ESRCH
 	}
 	field := func(number int) int {
@@ -86,7 +106,8 @@ func (p PID) Stat() (Stat, error) {
 	}
 	return Stat{
 		Stopped: fields[0][0] == 'T', Parent: PID(field(4)), Group: field(5), Terminal: uint64(uint32(field(7))), Threads: field(20),
-		ChildrenCPU: time.Duration(field(16)+field(17)) * tick,
+		ChildrenCPU: time.Duration(field(16)+field(17)) * tick, Started: time.Duration(field(22)) * tick,
+		Ended: fields[0][0] == 'Z' && field(20) <= 1,
 	}, nil
 }
 
@@ -147,16 +168,19 @@ func (p PID) children(threadCount int) []PID {
 	var children []PID
 	for _, thread := range threads {
 		list, _ := ReadTable(p.Path("task/" + strconv.Itoa(int(thread)) + "/children"))
-		children = append(children, numbers[PID](strings.Fields(string(list)))...)
+		children = append(children, Numbers[PID](strings.Fields(string(list)))...)
 	}
 	return children
 }
 
+// All lists the processes of the machine.
+func All() []PID { return Numbers[PID](names("/proc")) }
+
 // Threads lists the process's threads, or nothing if it is gone.
-func (p PID) Threads() []PID { return numbers[PID](names(p.Path("task"))) }
+func (p PID) Threads() []PID { return Numbers[PID](names(p.Path("task"))) }
 
 // Descriptors lists the process's open descriptors, or nothing if it is gone.
-func (p PID) Descriptors() []int { return numbers[int](names(p.Path("fd"))) }
+func (p PID) Descriptors() []int { return Numbers[int](names(p.Path("fd"))) }
 
 func names(folder string) []string {
 	fd, err := unix.Open(folder, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
@@ -175,7 +199,8 @@ func names(folder string) []string {
 	}
 }
 
-func numbers[T ~int](words []string) []T {
+// Numbers returns those of the words that are numbers.
+func Numbers[T ~int](words []string) []T {
 	var all []T
 	for _, word := range words {
 		if n, err := strconv.Atoi(word); err == nil {

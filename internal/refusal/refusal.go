@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"enforce/audit"
+	"enforce/internal/secret"
 	"enforce/policy"
 )
 
@@ -52,4 +54,17 @@ func (d Denial) Routine() bool {
 
 func mentions(target string, parts ...string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(target, part) })
+}
+
+// Redacted returns the denial without the secrets that its names may hold.
+func (d Denial) Redacted(r secret.Redactor) Denial {
+	d.Target, d.Exe, d.Decision.Needs = r.Values(d.Target), r.Values(d.Exe), policy.Pattern(r.Values(string(d.Decision.Needs)))
+	return d
+}
+
+// Event returns the denial's part of a line of the log.
+func (d Denial) Event() audit.Event {
+	return audit.Event{
+		PID: d.PID, Exe: d.Exe, Op: audit.Op(d.Op), Target: d.Target, Decision: audit.Deny, Rule: d.Decision.Rule, Hint: d.Decision.Hint(d.Target),
+	}
 }

@@ -69,6 +69,17 @@ func NewRedactor(environments ...map[string]string) Redactor {
 	return Redactor{values}
 }
 
+// Secrets returns the values that are short enough to be part of a path.
+func (r Redactor) Secrets() []string {
+	const longestPath = 4096
+	return slices.DeleteFunc(slices.Clone(r.values), func(v string) bool { return len(v) > longestPath })
+}
+
+// RedactorOf is the Redactor whose Secrets these are.
+func RedactorOf(secrets []string) Redactor {
+	return Redactor{slices.DeleteFunc(secrets, func(v string) bool { return len(v) < shortestValue })}
+}
+
 // namesPlace spots variables like PASSWORD_STORE_DIR, whose value the log must be able to show.
 func namesPlace(name, value string) bool {
 	return strings.HasPrefix(value, "/") && containsAny(strings.ToLower(name), "dir", "file", "path", "home", "credentials")

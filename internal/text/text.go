@@ -52,3 +52,21 @@ func escape(s string, keep func(rune) bool) string {
 	}
 	return out.String()
 }
+
+// Widen turns each byte into the character with its number, so that any bytes can pass as UTF-8.
+func Widen(s string) string {
+	wide := make([]byte, 0, len(s))
+	for _, b := range []byte(s) {
+		wide = utf8.AppendRune(wide, rune(b))
+	}
+	return string(wide)
+}
+
+// Narrow undoes Widen.
+func Narrow(s string) string {
+	narrow := make([]byte, 0, len(s))
+	for _, r := range s {
+		narrow = append(narrow, byte(r))
+	}
+	return string(narrow)
+}

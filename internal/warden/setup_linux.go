@@ -21,7 +21,11 @@ type Process struct {
 	// Leftovers are folders to remove, if they are empty, when the supervisor dies.
 	Leftovers []string
 
+	// Filter is the seccomp program, if it is known yet.
 	Filter []unix.SockFilter
+	// Announcement, unless empty, is written to the descriptor once the process can gain no privilege.
+	Announcement string
+	AnnounceOn   int
 }
 
 // Command is the rest, which can be worked out meanwhile.
@@ -33,6 +37,8 @@ type Command struct {
 	Files   map[int]int
 	Rlimits map[int]unix.Rlimit
 	Ruleset int
+	// Filter is the seccomp program, if the Process had none.
+	Filter []unix.SockFilter
 	// Pass is the unused fourth argument of the first execve. The filter must let that call
 	// through: waiting for a supervisor that has died, it would hold the warden for ever.
 	Pass uint64
@@ -92,10 +98,10 @@ func newScript(p Process, channel, supervisor int, pins *runtime.Pinner) *script
 	w.dropPrivileges(p.User)
 	w.call("tying the command to its warden", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL))
 	w.call("setting no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
-	// The table of descriptors is still the supervisor's, so the listener lands there.
-	w.call("installing the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
-		unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
-		address(w, &unix.SockFprog{Len: uint16(len(p.Filter)), Filter: &p.Filter[0]}))
+	if p.Announcement != "" {
+		w.call("announcing the command", unix.SYS_WRITE, uintptr(p.AnnounceOn), w.text(p.Announcement), uintptr(len(p.Announcement)))
+	}
+	w.install(p.Filter)
 	waits := &[2]unix.PollFd{{Fd: int32(channel), Events: unix.POLLIN}, {Fd: int32(supervisor), Events: unix.POLLIN}}
 	w.call("waiting for the supervisor", unix.SYS_PPOLL, address(w, waits), 2)
 
@@ -121,6 +127,7 @@ func newScript(p Process, channel, supervisor int, pins *runtime.Pinner) *script
 // finish lists the second half.
 func (s *script) finish(c Command, pins *runtime.Pinner) error {
 	w := &scribe{pins: pins}
+	w.install(c.Filter)
 	if c.Dir != "" {
 		w.call("entering "+c.Dir, unix.SYS_CHDIR, w.text(c.Dir))
 	}
@@ -133,6 +140,15 @@ func (s *script) finish(c Command, pins *runtime.Pinner) error {
 	w.call("", unix.SYS_EXECVE, w.text(c.Path), w.texts(c.Args), w.texts(c.Env), uintptr(c.Pass))
 	s.steps[1] = w.steps
 	return w.err
+}
+
+// install comes while the table of descriptors is still the supervisor's, so the listener lands there.
+func (w *scribe) install(filter []unix.SockFilter) {
+	if filter != nil {
+		w.call("installing the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
+			unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
+			address(w, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
+	}
 }
 
 // cloneArgs is the kernel's struct clone_args.
@@ -190,7 +206,7 @@ func (w *scribe) arrangeFiles(files map[int]int) {
 // failure explains the step that failed, if one did.
 func (s *script) failure() error {
 	// A signal that ends it later than this is reported like any other.
-	if s.errno == 0 && s.listener < 0 {
+	if s.errno == 0 && s.reached < len(s.steps[0]) {
 		return errors.New("the command was killed while it set itself up")
 	}
 	if s.errno == 0 {

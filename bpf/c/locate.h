@@ -1,0 +1,173 @@
+// Finding what the rules say of a path: up to the root, then down the tree of rules.
+#pragma once
+#include "member.h"
+
+struct {
+	__uint(type, MAP_HASH);
+	__uint(max_entries, 1 << 20);
+	__uint(map_flags, MAP_ALLOCATES_LATE);
+	__type(key, struct edge);
+	__type(value, struct node);
+} edges SEC(".maps");
+
+// lower turns the ASCII capitals among eight bytes into small letters.
+static __always_inline u64 lower(u64 bytes)
+{
+	const u64 each = 0x0101010101010101;
+	u64 seven = bytes & 0x7f * each;
+	u64 capital = (seven + (0x80 - 'A') * each) & ~(seven + (0x7f - 'Z') * each) & ~bytes & 0x80 * each;
+
+	return bytes | capital >> 2;
+}
+
+// find looks a name up, and leaves its node in m->found.
+__noinline int find(struct member *m, u32 from, u64 name, u64 length)
+{
+	if (!m)
+		return false;
+	struct edge edge __attribute__((aligned(8))) = {m->table};
+	u64 *words = (u64 *)edge.chunk;
+	bool fold = from == LIST_FOLDED_NAMES;
+
+#pragma nounroll
+	for (int chunks = 0; chunks <= LIMIT_NAME / LIMIT_CHUNK; chunks++) {
+		u64 part = length;
+
+		barrier_var(part);
+		if (part > LIMIT_CHUNK)
+			part = LIMIT_CHUNK;
+		edge.from = from;
+		words[0] = words[1] = words[2] = 0;
+		bpf_probe_read_kernel(words, part, (void *)name);
+		if (fold)
+			words[0] = lower(words[0]), words[1] = lower(words[1]), words[2] = lower(words[2]);
+
+		struct node *node = bpf_map_lookup_elem(&edges, &edge);
+		if (!node)
+			return false;
+		if (length < LIMIT_CHUNK) {
+			m->found = *node;
+			return true;
+		}
+		from = node->id, name += LIMIT_CHUNK, length -= LIMIT_CHUNK;
+	}
+	return false;
+}
+
+// folded_marks returns what is said of a name in any letter case, and leaves its node in m->found.
+static __always_inline u32 folded_marks(struct member *m, struct rules *rules, struct step *step)
+{
+	if (rules->folded_lengths >> (step->length & 63) & 1 && find(m, LIST_FOLDED_NAMES, step->name, step->length))
+		return m->found.marks;
+	return 0;
+}
+
+// match_names notes which of the active rules by name a step completes.
+static __always_inline void match_names(struct member *m, struct rules *rules, struct step *step, u64 active)
+{
+	active &= m->wanted_names;
+	if (active & (rules->hidden_names | rules->protected_names) && rules->name_lengths >> (step->length & 63) & 1 &&
+	    find(m, LIST_NAMES, step->name, step->length))
+		m->matched_names |= active & m->found.names;
+	if (active & (rules->reserved_names | rules->git_names) && folded_marks(m, rules, step))
+		m->matched_names |= active & m->found.names;
+}
+
+static long ascend(u32 turn, struct context *c)
+{
+	struct member *m = c->m;
+	struct step step = {};
+	enum progress progress = climb_once(&m->climb, &step);
+
+	if (progress != CLIMB_NAME)
+		return progress == CLIMB_END;
+	struct step *slot = &m->steps[m->depth % LIMIT_DEPTH];
+	if (m->depth == 0)
+		m->leaf = step;
+	// What drops out of the ring lies deeper than any anchor, so only a rule by name can be about it.
+	if (m->depth >= LIMIT_DEPTH)
+		match_names(m, c->rules, slot, ~0ull);
+	*slot = step;
+	m->depth++;
+	return 0;
+}
+
+// step_at returns a name of the path, counted from the root.
+static __always_inline struct step *step_at(struct member *m, u32 index)
+{
+	return &m->steps[(m->depth - 1 - index) % LIMIT_DEPTH];
+}
+
+struct prefix_search {
+	struct member *m;
+	struct step *step;
+};
+
+static long match_prefix(u32 turn, struct prefix_search *s)
+{
+	struct member *m = s->m;
+	u32 length = m->node.shortest_prefix + turn;
+
+	if (length <= s->step->length && find(m, m->node.id | LIST_PREFIXES, s->step->name, length))
+		m->place.marks |= m->found.marks;
+	return 0;
+}
+
+static long descend(u32 index, struct context *c)
+{
+	struct member *m = c->m;
+	struct place *place = &m->place;
+	struct step *step = step_at(m, index);
+
+	match_names(m, c->rules, step, place->names);
+	place->marks_above = place->marks;
+	place->marks &= MARK_INHERITED;
+	if (m->off_tree)
+		return !(place->names & m->wanted_names);
+	if (place->marks_above & MARK_SHARED) {
+		place->entry = step->dentry;
+		place->is_entry = index == m->depth - 1;
+		place->settings_entry = folded_marks(m, c->rules, step) & MARK_SETTINGS;
+	}
+	if (m->node.shortest_prefix)
+		bpf_loop(m->node.longest_prefix - m->node.shortest_prefix + 1, match_prefix, &(struct prefix_search){m, step}, 0);
+	if (!find(m, m->node.id, step->name, step->length)) {
+		m->off_tree = true;
+		return 0;
+	}
+	// Half of a rename could pair a name with the wrong folder, and so pass for a granted path.
+	if (m->found.marks & (MARK_READABLE | MARK_WRITABLE | MARK_SOCKET) &&
+	    (step->sequence & 1 || step->sequence != peek(dentry, step->dentry, d_seq.seqcount.sequence)))
+		place->found = false;
+	m->node = m->found;
+	place->marks |= m->node.marks;
+	place->names |= m->node.names;
+	return 0;
+}
+
+// locate fills in m->place for the spot in m->report.
+__noinline int locate(struct member *m, struct rules *rules)
+{
+	if (!m || !rules)
+		return 0;
+	struct context context = {m, rules};
+	struct place *place = &m->place;
+	u8 op = m->report.event.op;
+
+	m->wanted_names = op == OP_READ || op == OP_EXEC || op == OP_CONNECT ? rules->hidden_names : ~0ull;
+	m->table = rules->table;
+	m->depth = m->leaf.length = m->matched_names = m->off_tree = 0;
+	start_climb(&m->climb, m->report.spot.vfsmount, m->report.spot.dentry);
+	bpf_loop(MAX_CLIMB, ascend, &context, 0);
+
+	u64 deep_names = m->matched_names;
+	m->matched_names = 0;
+	m->node = rules->root;
+	*place = (struct place){.marks = m->node.marks, .names = m->node.names, .found = m->climb.arrived};
+	bpf_loop(m->depth < LIMIT_DEPTH ? m->depth : LIMIT_DEPTH, descend, &context, 0);
+
+	u64 matched = m->matched_names | (deep_names & place->names);
+	place->marks |= (matched & rules->hidden_names ? MARK_HIDDEN : 0) | (matched & rules->protected_names ? MARK_PROTECTED : 0) |
+			(matched & rules->reserved_names ? MARK_RESERVED : 0) | (matched & rules->git_names ? MARK_GIT : 0);
+	return 0;
+}

@@ -1,0 +1,3 @@
+package bpf
+
+func (t *callTable) addLegacyCalls() {}

@@ -1,0 +1,105 @@
+package cgroup
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"enforce/internal/proc"
+)
+
+// The service makes cgroups for users who may not. Their supervisors only read them.
+
+// serviceLeaf is where the service itself lives, since a v2 cgroup with processes cannot hand controllers down.
+const serviceLeaf = "service"
+
+// Delegated returns where the service makes its runs' cgroups. On v2, if the
+// service is alone in its cgroup, it first moves into a leaf to empty that.
+func Delegated() Parents {
+	own := ownCgroups()
+	home := place{own[unifiedKey], true}
+	if home.folder == "" || unix.Access(home.file("cgroup.type"), unix.F_OK) != nil {
+		return own // the root, which may hold processes
+	}
+	self := strconv.Itoa(os.Getpid())
+	if filepath.Base(home.folder) == serviceLeaf {
+		home.folder = filepath.Dir(home.folder)
+	} else if leaf := (place{home.file(serviceLeaf), true}); strings.TrimSpace(string(home.read("cgroup.procs"))) == self && len(home.read("cgroup.controllers")) > 1 {
+		_ = os.Mkdir(leaf.folder, 0o755) // if either fails, runs get no controllers and are measured instead
+		_ = leaf.set("cgroup.procs", self)
+	}
+	for _, controller := range []string{"memory", "pids"} {
+		if len(home.read("cgroup.procs")) == 0 {
+			_ = home.set("cgroup.subtree_control", "+"+controller)
+		}
+	}
+	own[unifiedKey] = home.folder
+	return own
+}
+
+// Loan is a Group that another process has made and will remove.
+type Loan struct {
+	// Each is the folder of the cgroup with that controller, or empty.
+	CPU, Memory, Pids string
+	// Unified is the one among them that is on cgroups v2.
+	Unified string
+	Made    []string
+}
+
+// Lend moves a process in, and describes the group. Nobody is given a way to move another.
+func (g *Group) Lend(pid proc.PID) (loan Loan, err error) {
+	g.closeDoors()
+	note := func(folder *string, at place) {
+		if *folder = at.folder; at.unified {
+			loan.Unified = at.folder
+		}
+	}
+	if g.CPU != nil {
+		note(&loan.CPU, g.CPU.place)
+	}
+	if g.Memory != nil {
+		note(&loan.Memory, g.Memory.place)
+	}
+	if g.Pids != nil {
+		note(&loan.Pids, g.Pids.place)
+	}
+	for _, folder := range g.Made {
+		// Whatever our umask, the supervisor must be able to read the counters.
+		err = errors.Join(err, os.Chmod(folder, 0o755), place{folder: folder}.set("cgroup.procs", strconv.Itoa(int(pid))))
+	}
+	loan.Made = g.Made
+	return loan, err
+}
+
+// Group returns the counters of the loan, as far as this process can read them.
+func (l Loan) Group() *Group {
+	g := &Group{Folder: -1}
+	at := func(folder string) (place, bool) {
+		return place{folder, folder == l.Unified}, folder != "" && unix.Access(folder+"/cgroup.procs", unix.R_OK) == nil
+	}
+	if p, ok := at(l.CPU); ok {
+		g.CPU = &CPU{p}
+	}
+	if p, ok := at(l.Memory); ok {
+		g.Memory = &Memory{p}
+	}
+	if p, ok := at(l.Pids); ok {
+		g.Pids = &Pids{p}
+	}
+	return g
+}
+
+// Members lists the processes in the loan's cgroups.
+func (l Loan) Members() (members []proc.PID) {
+	for _, folder := range l.Made {
+		members = append(members, proc.Numbers[proc.PID](strings.Fields(string(place{folder: folder}.read("cgroup.procs"))))...)
+	}
+	return members
+}
+
+// Remove deletes the cgroups, which must be empty.
+func (l Loan) Remove() error { return (&Group{Folder: -1, Made: l.Made}).Remove() }

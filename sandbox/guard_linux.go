@@ -1,0 +1,103 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"enforce/bpf"
+	"enforce/internal/broker"
+	"enforce/internal/cgroup"
+	"enforce/internal/control"
+	"enforce/internal/warden"
+	"enforce/landlock"
+)
+
+// guard is how the work of holding one run is divided.
+type guard struct {
+	duty    broker.Duty
+	ruleset *landlock.Ruleset
+	kernel  *control.Kernel // nil if the service's programs have no part
+	hooks   *bpf.Supervisor // nil unless they decide
+}
+
+var duties = [...]broker.Duty{bpf.NoFiles: broker.NoFiles, bpf.Changes: broker.Changes, bpf.Everything: broker.ExceptSignals}
+
+// divide gives the kernel all that it can hold and report, and the broker the rest.
+func (r *run) divide(abi landlock.ABI, command warden.Command) (g guard, err error) {
+	share := bpf.Everything
+	if r.result.Guard == BPF {
+		share = bpf.ShareOf(r.rules)
+		fence := landlock.Fence{Open: r.service.Entry == bpf.LSM}
+		if share == bpf.NoFiles && !fence.Open {
+			fence = landlock.NewFence(r.rules)
+			fence.Files = descriptors(command, func(flags int) bool { return flags&unix.O_ACCMODE != unix.O_RDONLY })
+		}
+		g.duty = duties[share]
+		g.ruleset, err = fence.Load(abi)
+	} else {
+		plan := landlock.NewPlan(r.rules, r.service != nil && r.service.Entry == bpf.Reports)
+		if plan.Complete {
+			g.duty = broker.ExceptTreeReads
+		}
+		g.ruleset, err = plan.Load(abi)
+	}
+	if g.duty != broker.Alone {
+		g.kernel = &control.Kernel{Snapshot: *r.Snapshot(r.policy), Share: share}
+		for _, value := range r.journal.redactor.Secrets() {
+			g.kernel.Secrets = append(g.kernel.Secrets, []byte(value))
+		}
+	}
+	return g, err
+}
+
+// descriptors returns those of ours that the command starts with, and whose flags pass the test.
+func descriptors(command warden.Command, test func(flags int) bool) []int {
+	return slices.DeleteFunc(slices.Collect(maps.Values(command.Files)), func(fd int) bool {
+		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
+		return err != nil || !test(flags)
+	})
+}
+
+// register has the service take the run on. It returns the cgroups that hold its limits.
+func (r *run) register(g *guard, command warden.Command, own *cgroup.Group) (*cgroup.Group, error) {
+	if r.service == nil {
+		return own, nil
+	}
+	begin, limits := r.describe(), r.policy.Limits
+	if begin.Kernel = g.kernel; r.borrowsCgroup {
+		begin.Cgroup = &control.Limits{CPU: int64(limits.CPU), Memory: int64(limits.Memory), Pids: int64(limits.Pids)}
+	}
+	begun, err := r.service.Begin(begin)
+	if r.service.registered, r.service.refused = err == nil, err != nil; err != nil {
+		return nil, err
+	}
+	if r.kernelReports = g.kernel != nil; r.kernelReports {
+		r.journal.drain = r.service.Drain
+	}
+	if r.result.Guard == BPF {
+		g.hooks = &bpf.Supervisor{Ticket: begun.Ticket}
+		if err = r.introduce(g.hooks, command); err != nil {
+			return nil, fmt.Errorf("the bpf guard: %w; restart the service, or use --guard broker", err)
+		}
+	}
+	if r.borrowsCgroup {
+		return begun.Loan.Group(), nil
+	}
+	return own, nil
+}
+
+// introduce tells the hooks what the run starts with. Their answer proves that they are there.
+func (r *run) introduce(hooks *bpf.Supervisor, command warden.Command) (err error) {
+	for _, fd := range descriptors(command, func(flags int) bool { return flags&unix.O_PATH == 0 }) {
+		err = errors.Join(err, hooks.Claim(fd))
+	}
+	if r.Account.Switched { // or its /dev/stdout could not be opened
+		err = errors.Join(err, r.streams.givePipes(r.Account.UID, r.Account.GID))
+	}
+	r.origins.Share(hooks)
+	return err
+}
