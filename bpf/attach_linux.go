@@ -67,6 +67,7 @@ func describe(entry Entry, load uint64, types *btf.Cache) (*ebpf.CollectionSpec,
 	}
 	return spec, errors.Join(
 		spec.Variables["landlock_offset"].Set(facts.LandlockOffset), spec.Variables["this_load"].Set(load),
+		spec.Variables["rename_count_address"].Set(facts.RenameLock), spec.Variables["mount_count_address"].Set(facts.MountLock),
 		spec.Variables["setattr_has_idmap"].Set(setattrHasIdmap), spec.Variables["calls"].Set(calls()),
 	)
 }

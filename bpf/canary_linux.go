@@ -49,7 +49,7 @@ func (k *Kernel) canary() (err error) {
 		return errors.New("the canary was not refused")
 	case !errors.Is(err, unix.EACCES):
 		return fmt.Errorf("the canary: %w", err)
-	case tally.Sent+tally.Lost == 0: // a buffer that runs have filled meanwhile is no fault of the hooks
+	case tally.Sent == 0 && (tally.Lost == 0 || k.reader.AvailableBytes() < k.reader.BufferSize()/2): // runs may have filled it
 		return errors.New("the canary's refusal was not reported")
 	}
 	return nil

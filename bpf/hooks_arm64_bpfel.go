@@ -69,8 +69,7 @@ type hooksDraft struct {
 	Length uint32
 	Limit  uint32
 	Event  hooksEvent
-	Text   [9214]uint8
-	_      [2]byte
+	Text   [7168]uint8
 }
 
 type hooksEdge struct {
@@ -197,7 +196,10 @@ type hooksMember struct {
 		Found         bool
 		IsEntry       bool
 		SettingsEntry bool
-		_             [5]byte
+		OffTree       bool
+		_             [4]byte
+		MatchedNames  uint64
+		Node          hooksNode
 	}
 	Climb struct {
 		_  structs.HostLayout
@@ -215,12 +217,10 @@ type hooksMember struct {
 		Arrived   bool
 		_         [7]byte
 	}
-	Depth        uint32
-	OffTree      bool
-	_            [3]byte
-	WantedNames  uint64
-	MatchedNames uint64
-	Leaf         struct {
+	Depth       uint32
+	Table       uint32
+	WantedNames uint64
+	Leaf        struct {
 		_        structs.HostLayout
 		Dentry   uint64
 		Name     uint64
@@ -234,10 +234,50 @@ type hooksMember struct {
 		Length   uint32
 		Sequence uint32
 	}
-	Table      uint32
+	Found  hooksNode
+	Folder struct {
+		_    structs.HostLayout
+		Spot struct {
+			_        structs.HostLayout
+			Vfsmount uint64
+			Dentry   uint64
+		}
+		Inode      uint64
+		Generation uint32
+		Table      uint32
+		Renames    uint32
+		Mounts     uint32
+	}
+	KeptFolder struct {
+		_    structs.HostLayout
+		Spot struct {
+			_        structs.HostLayout
+			Vfsmount uint64
+			Dentry   uint64
+		}
+		Inode      uint64
+		Generation uint32
+		Table      uint32
+		Renames    uint32
+		Mounts     uint32
+	}
+	KeptPlace struct {
+		_             structs.HostLayout
+		Marks         uint32
+		MarksAbove    uint32
+		Names         uint64
+		Entry         uint64
+		Found         bool
+		IsEntry       bool
+		SettingsEntry bool
+		OffTree       bool
+		_             [4]byte
+		MatchedNames  uint64
+		Node          hooksNode
+	}
+	KeptNames  uint64
+	KeptDepth  uint32
 	_          [4]byte
-	Node       hooksNode
-	Found      hooksNode
 	Candidate  uint64
 	Descending bool
 	_          [3]byte
@@ -364,12 +404,14 @@ const (
 	hooksProgUnixStreamConnect = "unix_stream_connect"
 	hooksVarCalls              = "calls"
 	hooksVarLandlockOffset     = "landlock_offset"
+	hooksVarMountCountAddress  = "mount_count_address"
 	hooksVarNamedCause         = "named_cause"
 	hooksVarNamedLimit         = "named_limit"
 	hooksVarNamedList          = "named_list"
 	hooksVarNamedMark          = "named_mark"
 	hooksVarNamedOp            = "named_op"
 	hooksVarNamedTarget        = "named_target"
+	hooksVarRenameCountAddress = "rename_count_address"
 	hooksVarSetattrHasIdmap    = "setattr_has_idmap"
 	hooksVarThisLoad           = "this_load"
 )
@@ -466,16 +508,18 @@ type hooksMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type hooksVariableSpecs struct {
-	Calls           *ebpf.VariableSpec `ebpf:"calls"`
-	LandlockOffset  *ebpf.VariableSpec `ebpf:"landlock_offset"`
-	NamedCause      *ebpf.VariableSpec `ebpf:"named_cause"`
-	NamedLimit      *ebpf.VariableSpec `ebpf:"named_limit"`
-	NamedList       *ebpf.VariableSpec `ebpf:"named_list"`
-	NamedMark       *ebpf.VariableSpec `ebpf:"named_mark"`
-	NamedOp         *ebpf.VariableSpec `ebpf:"named_op"`
-	NamedTarget     *ebpf.VariableSpec `ebpf:"named_target"`
-	SetattrHasIdmap *ebpf.VariableSpec `ebpf:"setattr_has_idmap"`
-	ThisLoad        *ebpf.VariableSpec `ebpf:"this_load"`
+	Calls              *ebpf.VariableSpec `ebpf:"calls"`
+	LandlockOffset     *ebpf.VariableSpec `ebpf:"landlock_offset"`
+	MountCountAddress  *ebpf.VariableSpec `ebpf:"mount_count_address"`
+	NamedCause         *ebpf.VariableSpec `ebpf:"named_cause"`
+	NamedLimit         *ebpf.VariableSpec `ebpf:"named_limit"`
+	NamedList          *ebpf.VariableSpec `ebpf:"named_list"`
+	NamedMark          *ebpf.VariableSpec `ebpf:"named_mark"`
+	NamedOp            *ebpf.VariableSpec `ebpf:"named_op"`
+	NamedTarget        *ebpf.VariableSpec `ebpf:"named_target"`
+	RenameCountAddress *ebpf.VariableSpec `ebpf:"rename_count_address"`
+	SetattrHasIdmap    *ebpf.VariableSpec `ebpf:"setattr_has_idmap"`
+	ThisLoad           *ebpf.VariableSpec `ebpf:"this_load"`
 }
 
 // hooksObjects contains all objects after they have been loaded into the kernel.
@@ -527,16 +571,18 @@ func (m *hooksMaps) Close() error {
 //
 // It can be passed to loadHooksObjects or ebpf.CollectionSpec.LoadAndAssign.
 type hooksVariables struct {
-	Calls           *ebpf.Variable `ebpf:"calls"`
-	LandlockOffset  *ebpf.Variable `ebpf:"landlock_offset"`
-	NamedCause      *ebpf.Variable `ebpf:"named_cause"`
-	NamedLimit      *ebpf.Variable `ebpf:"named_limit"`
-	NamedList       *ebpf.Variable `ebpf:"named_list"`
-	NamedMark       *ebpf.Variable `ebpf:"named_mark"`
-	NamedOp         *ebpf.Variable `ebpf:"named_op"`
-	NamedTarget     *ebpf.Variable `ebpf:"named_target"`
-	SetattrHasIdmap *ebpf.Variable `ebpf:"setattr_has_idmap"`
-	ThisLoad        *ebpf.Variable `ebpf:"this_load"`
+	Calls              *ebpf.Variable `ebpf:"calls"`
+	LandlockOffset     *ebpf.Variable `ebpf:"landlock_offset"`
+	MountCountAddress  *ebpf.Variable `ebpf:"mount_count_address"`
+	NamedCause         *ebpf.Variable `ebpf:"named_cause"`
+	NamedLimit         *ebpf.Variable `ebpf:"named_limit"`
+	NamedList          *ebpf.Variable `ebpf:"named_list"`
+	NamedMark          *ebpf.Variable `ebpf:"named_mark"`
+	NamedOp            *ebpf.Variable `ebpf:"named_op"`
+	NamedTarget        *ebpf.Variable `ebpf:"named_target"`
+	RenameCountAddress *ebpf.Variable `ebpf:"rename_count_address"`
+	SetattrHasIdmap    *ebpf.Variable `ebpf:"setattr_has_idmap"`
+	ThisLoad           *ebpf.Variable `ebpf:"this_load"`
 }
 
 // hooksPrograms contains all programs after they have been loaded into the kernel.

@@ -104,10 +104,13 @@ func open(o Options, entry Entry, types *btf.Cache) (*Kernel, error) {
 		k.maps, err = attach(spec, o.Few, folder, links, types)
 	}
 	if err == nil {
+		err = k.openFeed()
+	}
+	if err == nil {
 		err = k.canary()
 	}
 	if err == nil {
-		err = errors.Join(removeBeside(links, "links-"), removeBeside(folder, ""), k.openFeed())
+		err = errors.Join(removeBeside(links, "links-"), removeBeside(folder, ""))
 	}
 	if err == nil {
 		return k, nil

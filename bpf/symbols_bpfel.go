@@ -17,6 +17,8 @@ type symbolsSymbols struct {
 	_              structs.HostLayout
 	LandlockOffset int32
 	Preemption     int32
+	RenameLock     uint64
+	MountLock      uint64
 }
 
 // Names of all BPF objects in the ELF.

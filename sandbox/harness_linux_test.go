@@ -2,6 +2,8 @@ package sandbox
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"os"
@@ -11,7 +13,11 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
+	"enforce/agent"
 	"enforce/audit"
+	"enforce/bpf"
 	"enforce/internal/lab"
 	"enforce/landlock"
 	"enforce/policy"
@@ -23,6 +29,16 @@ var actions = map[string]func(argument string) error{}
 
 // actor is a copy of this binary that any user may execute.
 var actor string
+
+// entry, unless empty, sends every run through a service that is attached there.
+var entry = bpf.Entry(os.Getenv("ENFORCE_TEST_ENTRY"))
+
+// sharedSocket is that service's.
+var sharedSocket string
+
+var serve = action("serve", func(folder string) error {
+	return agent.Run(context.Background(), lab.ServiceConfig(folder, entry), os.Stderr)
+})
 
 func TestMain(m *testing.M) {
 	if len(os.Args) == 4 && os.Args[1] == "act" {
@@ -40,6 +56,15 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	defer os.RemoveAll(folder)
+	if entry != "" {
+		command := serve(folder)
+		sharedSocket = lab.ServiceConfig(folder, entry).Socket
+		service, err := lab.StartService(exec.Command(command[0], command[1:]...), sharedSocket)
+		if err != nil {
+			panic(err)
+		}
+		defer service.Stop(unix.SIGTERM)
+	}
 	m.Run()
 }
 
@@ -59,16 +84,24 @@ type bench struct {
 
 const otherUser = "4242"
 
-// inEverySetting runs a test in each way that the broker works.
+// inEverySetting runs a test in each way that the guard works, or with -short in the usual one.
 func inEverySetting(t *testing.T, test func(t *testing.T, newBench func(*testing.T) *bench)) {
-	t.Run("kernel reads", func(t *testing.T) { test(t, newBench) })
-	t.Run("broker reads", func(t *testing.T) {
-		test(t, func(t *testing.T) *bench {
-			b := newBench(t)
-			b.base.Policy.Files.Deny = []policy.Pattern{"**/.env"}
-			return b
+	withRules := func(name string, rules policy.Files) {
+		t.Run(name, func(t *testing.T) {
+			test(t, func(t *testing.T) *bench {
+				b := newBench(t)
+				b.base.Policy.Files = rules
+				return b
+			})
 		})
-	})
+	}
+	if withRules("usual", policy.Files{}); testing.Short() {
+		return
+	}
+	withRules("broker reads", policy.Files{Deny: patterns("**/*.secret")})
+	if entry.Decides() {
+		withRules("broker changes", policy.Files{Protect: patterns("**/*.frozen")})
+	}
 	t.Run("oldest ABI", func(t *testing.T) {
 		probeLandlock = func() (landlock.ABI, error) { return landlock.OldestABI, nil }
 		t.Cleanup(func() { probeLandlock = landlock.Probe })
@@ -87,6 +120,7 @@ func inEverySetting(t *testing.T, test func(t *testing.T, newBench func(*testing
 func newBench(t *testing.T) *bench {
 	t.Helper()
 	l := lab.New(t)
+	l.Socket = cmp.Or(sharedSocket, l.Socket)
 	return &bench{l, Spec{Workspace: l.Workspace, Env: l.Env(), Audit: l.Log}}
 }
 
@@ -105,8 +139,17 @@ func (b *bench) runSpec(spec Spec) (Result, string) {
 	var output bytes.Buffer
 	spec.Stdout, spec.Stderr = &output, &output
 	result, err := Run(b.T.Context(), spec)
-	b.Must(err)
+	if b.Must(err); result.Guard != guardUnderTest() {
+		b.T.Fatalf("the run had the guard %s", result.Guard)
+	}
 	return result, strings.TrimSpace(output.String())
+}
+
+func guardUnderTest() Guard {
+	if entry.Decides() {
+		return BPF
+	}
+	return Broker
 }
 
 func (b *bench) run(command []string, more policy.Policy) (Result, string) {

@@ -19,7 +19,7 @@ func TestADenialSaysWhoWhatAndWhy(t *testing.T) {
 	}
 	target := b.Home + "/documents/thesis"
 	if e := events[1]; e.Op != "delete" || e.Target != target || fmt.Sprint(e.PID) != pid || !strings.HasSuffix(e.Exe, "/rm") ||
-		e.UID != os.Geteuid() || e.Agent == "" || e.Guard != "broker" || !strings.HasSuffix(e.Hint, "--write "+target) {
+		e.UID != os.Geteuid() || e.Agent == "" || Guard(e.Guard) != guardUnderTest() || !strings.HasSuffix(e.Hint, "--write "+target) {
 		t.Errorf("denial: %#v", e)
 	}
 	if strings.Count(result.Summary, "\n") != 1 || !strings.Contains(result.Summary, "--write "+target) || result.Denials != 1 {

@@ -58,7 +58,15 @@ var (
 
 // withEachHolder runs a test where the kernel keeps the limits, and where the supervisor does.
 func withEachHolder(t *testing.T, test func(t *testing.T, holder Holder)) {
+	usual := newCgroup
+	withoutOwn := func(t *testing.T) {
+		newCgroup = func(name string, _ policy.Limits) *cgroup.Group { return usual(name, policy.Limits{}) }
+		t.Cleanup(func() { newCgroup = usual })
+	}
 	t.Run("cgroup", func(t *testing.T) {
+		if entry != "" { // as for a user who must borrow one
+			withoutOwn(t)
+		}
 		result, _ := newBench(t).run(shell(":"), policy.Policy{Limits: policy.Limits{Memory: 64 * megabyte, Pids: 64}})
 		if result.HeldBy[policy.MemoryLimit] != ByCgroup || result.HeldBy[policy.PidsLimit] != ByCgroup {
 			lab.Need(t, "cgroup", errors.New("this user cannot make cgroups with the memory and pids controllers"))
@@ -66,9 +74,10 @@ func withEachHolder(t *testing.T, test func(t *testing.T, holder Holder)) {
 		test(t, ByCgroup)
 	})
 	t.Run("supervisor", func(t *testing.T) {
-		usual := newCgroup
-		newCgroup = func(name string, _ policy.Limits) *cgroup.Group { return usual(name, policy.Limits{}) }
-		t.Cleanup(func() { newCgroup = usual })
+		if entry != "" {
+			t.Skip("the service gives every run a cgroup")
+		}
+		withoutOwn(t)
 		test(t, BySupervisor)
 	})
 }

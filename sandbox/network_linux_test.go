@@ -13,6 +13,7 @@ import (
 	"testing"
 	"unsafe"
 
+	"golang.org/x/net/ipv4"
 	"golang.org/x/sys/unix"
 
 	"enforce/internal/lab"
@@ -102,6 +103,7 @@ func TestOutsideServicesAreOutOfReach(t *testing.T) {
 			{"TCP Fast Open", unix.SOCK_STREAM, loopback, "", fastOpen},
 			{"UDP", unix.SOCK_DGRAM, loopback, "", sendTo},
 			{"UDP by sendmsg", unix.SOCK_DGRAM, loopback, "", sendMessage},
+			{"UDP by sendmmsg", unix.SOCK_DGRAM, loopback, "", sendTwo},
 			{"a socket file", unix.SOCK_STREAM, "~/socket", "", connectStream},
 			{"a socket file in the workspace", unix.SOCK_STREAM, "~/project/socket", "", connectStream},
 			{"a datagram socket file", unix.SOCK_DGRAM, "~/socket", "", sendMessage},
@@ -146,11 +148,15 @@ var (
 		own, _ := unix.Getsockname(fd)
 		return errors.Join(err, unix.Sendmsg(fd, x, unix.PktInfo4(&unix.Inet4Pktinfo{Ifindex: 1 << 30}), own, 0))
 	})
-	showDevice = withSocket("show device", unix.SOCK_DGRAM, 0, func(fd int, _ unix.Sockaddr) error {
+	// sendDisconnected prints whether the socket could end up receiving on every interface.
+	sendDisconnected = withSocket("send disconnected", unix.SOCK_DGRAM, 0, func(fd int, to unix.Sockaddr) error {
 		var nowhere unix.RawSockaddr // disconnecting unties a socket
 		_, _, _ = unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&nowhere)), unsafe.Sizeof(nowhere))
+		_, _ = unix.Write(fd, x)
+		_ = unix.Sendto(fd, x, 0, to)
 		device, err := unix.GetsockoptString(fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
-		fmt.Print(device)
+		local, _ := unix.Getsockname(fd)
+		fmt.Print(device != "lo" && local.(*unix.SockaddrInet4).Port != 0)
 		return err
 	})
 	claimUser = onNumber("claim user", func(uid int) error {
@@ -164,7 +170,10 @@ func TestOwnSocketsOpenNothingElse(t *testing.T) {
 	b := newBench(t)
 	b.refused(sameNameOtherType(b.service(unix.SOCK_STREAM, "@"+b.Home).address), defaults, policy.Connect)
 	b.refusedOnly(chooseInterface("127.0.0.1:0"), defaults, policy.Connect)
-	b.works(showDevice("127.0.0.1:0"), defaults, "lo")
+	b.works(sendDisconnected("127.0.0.1:0"), defaults, "false")
+	if exposed, _ := b.Command(sendDisconnected("127.0.0.1:0")...).Output(); string(exposed) != "true" {
+		t.Errorf("without the guard: %q", exposed)
+	}
 	b.works(serveItself("unix //proc/self/cwd/socket"), defaults, "socket")
 }
 
@@ -257,6 +266,34 @@ var (
 		fmt.Print(string(x))
 		return err
 	})
+	// serveBothFamilies reaches its wildcard server by the IPv6 loopback address.
+	serveBothFamilies = action("serve both families", func(string) error {
+		server, err := net.Listen("tcp", ":0")
+		if err == nil {
+			_, err = net.Dial("tcp", fmt.Sprintf("[::1]:%d", server.Addr().(*net.TCPAddr).Port))
+		}
+		return err
+	})
+	// sendTwo sends two datagrams in one call: to the address, or else to a socket of its own that got its port by sending.
+	sendTwo = action("send two", func(target string) error {
+		server, err := net.ListenPacket("udp4", "127.0.0.1:0")
+		client, failed := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+		if err = errors.Join(err, failed); err != nil {
+			return err
+		}
+		_, own := sockaddr(server.LocalAddr().String())
+		if err = unix.Sendto(client, x, 0, own); err != nil {
+			return err
+		}
+		_, to, _ := server.ReadFrom(x)
+		if target != "" {
+			to = net.UDPAddrFromAddrPort(netip.MustParseAddrPort(target))
+		}
+		message := ipv4.Message{Buffers: [][]byte{x}, Addr: to}
+		sent, err := ipv4.NewPacketConn(server).WriteBatch([]ipv4.Message{message, message}, 0)
+		fmt.Print(sent)
+		return err
+	})
 	// passDescriptor sends a file and more data than a socket holds, in one blocking call.
 	passDescriptor = action("pass descriptor", func(string) error {
 		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
@@ -288,6 +325,8 @@ func TestOwnSockets(t *testing.T) {
 		b.works(serveItself("unix @"+b.Home), defaults, "@"+b.Home)
 		b.works(listenUnbound(""), defaults, "127.0.0.1")
 		b.works(echoDatagram(""), defaults, "y")
+		b.works(serveBothFamilies(""), defaults, "")
+		b.works(sendTwo(""), defaults, "2")
 		b.works(passDescriptor(""), defaults, "tracked")
 		if result, output := b.run(connectStream("service/socket"), defaults); result.Denials > 0 || output != unix.ECONNREFUSED.Error() {
 			t.Errorf("a socket file that an earlier run left: %q\n%s", output, result.Summary)

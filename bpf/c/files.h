@@ -14,6 +14,9 @@ static __always_inline void aim(struct member *m, enum op op, enum kind kind, st
 	m->report.event.kind = kind;
 	m->report.event.origin = op == OP_CREATE ? ORIGIN_ABSENT : ORIGIN_FOREIGN;
 	m->report.spot = (struct spot){(u64)vfsmount, (u64)dentry};
+
+	struct dentry *folder = dentry->d_parent;
+	m->folder.spot.dentry = (u64)folder, m->folder.inode = folder->d_inode->i_ino, m->folder.generation = folder->d_inode->i_generation;
 }
 
 static __always_inline enum cause ask(struct member *m, struct rules *rules, enum op op, enum kind kind, struct vfsmount *vfsmount,

@@ -68,9 +68,9 @@ static __always_inline void match_names(struct member *m, struct rules *rules, s
 	active &= m->wanted_names;
 	if (active & (rules->hidden_names | rules->protected_names) && rules->name_lengths >> (step->length & 63) & 1 &&
 	    find(m, LIST_NAMES, step->name, step->length))
-		m->matched_names |= active & m->found.names;
+		m->place.matched_names |= active & m->found.names;
 	if (active & (rules->reserved_names | rules->git_names) && folded_marks(m, rules, step))
-		m->matched_names |= active & m->found.names;
+		m->place.matched_names |= active & m->found.names;
 }
 
 static long ascend(u32 turn, struct context *c)
@@ -82,8 +82,11 @@ static long ascend(u32 turn, struct context *c)
 	if (progress != CLIMB_NAME)
 		return progress == CLIMB_END;
 	struct step *slot = &m->steps[m->depth % LIMIT_DEPTH];
-	if (m->depth == 0)
+	if (m->depth == 0) {
 		m->leaf = step;
+		if (m->climb.at.dentry != m->folder.spot.dentry) // it has just been moved, or is a mount's root
+			m->folder.generation = 0;
+	}
 	// What drops out of the ring lies deeper than any anchor, so only a rule by name can be about it.
 	if (m->depth >= LIMIT_DEPTH)
 		match_names(m, c->rules, slot, ~0ull);
@@ -106,9 +109,9 @@ struct prefix_search {
 static long match_prefix(u32 turn, struct prefix_search *s)
 {
 	struct member *m = s->m;
-	u32 length = m->node.shortest_prefix + turn;
+	u32 length = m->place.node.shortest_prefix + turn;
 
-	if (length <= s->step->length && find(m, m->node.id | LIST_PREFIXES, s->step->name, length))
+	if (length <= s->step->length && find(m, m->place.node.id | LIST_PREFIXES, s->step->name, length))
 		m->place.marks |= m->found.marks;
 	return 0;
 }
@@ -122,51 +125,93 @@ static long descend(u32 index, struct context *c)
 	match_names(m, c->rules, step, place->names);
 	place->marks_above = place->marks;
 	place->marks &= MARK_INHERITED;
-	if (m->off_tree)
+	if (m->place.off_tree)
 		return !(place->names & m->wanted_names);
 	if (place->marks_above & MARK_SHARED) {
 		place->entry = step->dentry;
 		place->is_entry = index == m->depth - 1;
 		place->settings_entry = folded_marks(m, c->rules, step) & MARK_SETTINGS;
 	}
-	if (m->node.shortest_prefix)
-		bpf_loop(m->node.longest_prefix - m->node.shortest_prefix + 1, match_prefix, &(struct prefix_search){m, step}, 0);
-	if (!find(m, m->node.id, step->name, step->length)) {
-		m->off_tree = true;
+	if (m->place.node.shortest_prefix)
+		bpf_loop(m->place.node.longest_prefix - m->place.node.shortest_prefix + 1, match_prefix, &(struct prefix_search){m, step}, 0);
+	if (!find(m, m->place.node.id, step->name, step->length)) {
+		m->place.off_tree = true;
 		return 0;
 	}
 	// Half of a rename could pair a name with the wrong folder, and so pass for a granted path.
 	if (m->found.marks & (MARK_READABLE | MARK_WRITABLE | MARK_SOCKET) &&
 	    (step->sequence & 1 || step->sequence != peek(dentry, step->dentry, d_seq.seqcount.sequence)))
 		place->found = false;
-	m->node = m->found;
-	place->marks |= m->node.marks;
-	place->names |= m->node.names;
+	m->place.node = m->found;
+	place->marks |= m->place.node.marks;
+	place->names |= m->place.node.names;
 	return 0;
 }
 
-// locate fills in m->place for the spot in m->report.
+// count_at reads one of the kernel's sequence counts. It is odd during a change, and if it cannot be read.
+static __always_inline u32 count_at(u64 address)
+{
+	u32 count;
+
+	return bpf_probe_read_kernel(&count, sizeof(count), (void *)address) ? 1 : count;
+}
+
+// in_kept_folder leaves the climb at the folder, if that is the one whose place is kept.
+static __always_inline bool in_kept_folder(struct member *m)
+{
+	u64 *now = (u64 *)&m->folder, *kept = (u64 *)&m->kept_folder, differs = m->wanted_names & ~m->kept_names;
+
+	for (int i = 0; i < sizeof(m->folder) / sizeof(*now); i++)
+		differs |= now[i] ^ kept[i];
+	if (differs || climb_once(&m->climb, &m->leaf) != CLIMB_NAME || m->climb.at.dentry != m->folder.spot.dentry)
+		return false;
+	m->place = m->kept_place;
+	m->depth = m->kept_depth;
+	m->steps[0] = m->leaf;
+	return true;
+}
+
+// walk finds the place of the spot's folder, or of its ancestor at the greatest depth that a rule can have.
+// It returns which rules by name the names below that complete.
+static __always_inline u64 walk(struct member *m, struct rules *rules)
+{
+	struct context context = {m, rules};
+
+	m->depth = m->leaf.length = m->place.matched_names = 0;
+	start_climb(&m->climb, m->report.spot.vfsmount, m->report.spot.dentry);
+	bpf_loop(MAX_CLIMB, ascend, &context, 0);
+
+	u64 deep_names = m->place.matched_names;
+	m->place = (struct place){.marks = rules->root.marks, .names = rules->root.names, .found = m->climb.arrived, .node = rules->root};
+	if (m->depth)
+		bpf_loop((m->depth < LIMIT_DEPTH ? m->depth : LIMIT_DEPTH) - 1, descend, &context, 0);
+	// Without a generation, a later folder could pass for this one.
+	if (m->folder.generation && !((m->folder.renames | m->folder.mounts) & 1) && m->depth <= LIMIT_DEPTH &&
+	    m->depth && m->leaf.dentry == m->report.spot.dentry && m->place.found) {
+		m->kept_folder = m->folder, m->kept_place = m->place;
+		m->kept_names = m->wanted_names, m->kept_depth = m->depth;
+	}
+	return deep_names;
+}
+
+// locate fills in m->place for the spot in m->report. m->folder must have its folder's dentry and inode, or zeros.
 __noinline int locate(struct member *m, struct rules *rules)
 {
 	if (!m || !rules)
 		return 0;
-	struct context context = {m, rules};
 	struct place *place = &m->place;
 	u8 op = m->report.event.op;
 
 	m->wanted_names = op == OP_READ || op == OP_EXEC || op == OP_CONNECT ? rules->hidden_names : ~0ull;
-	m->table = rules->table;
-	m->depth = m->leaf.length = m->matched_names = m->off_tree = 0;
+	m->table = m->folder.table = rules->table;
+	m->folder.spot.vfsmount = m->report.spot.vfsmount;
+	m->folder.renames = count_at(rename_count_address), m->folder.mounts = count_at(mount_count_address);
 	start_climb(&m->climb, m->report.spot.vfsmount, m->report.spot.dentry);
-	bpf_loop(MAX_CLIMB, ascend, &context, 0);
 
-	u64 deep_names = m->matched_names;
-	m->matched_names = 0;
-	m->node = rules->root;
-	*place = (struct place){.marks = m->node.marks, .names = m->node.names, .found = m->climb.arrived};
-	bpf_loop(m->depth < LIMIT_DEPTH ? m->depth : LIMIT_DEPTH, descend, &context, 0);
-
-	u64 matched = m->matched_names | (deep_names & place->names);
+	u64 deep_names = in_kept_folder(m) ? 0 : walk(m, rules);
+	if (m->depth)
+		descend((m->depth < LIMIT_DEPTH ? m->depth : LIMIT_DEPTH) - 1, &(struct context){m, rules});
+	u64 matched = place->matched_names | (deep_names & place->names);
 	place->marks |= (matched & rules->hidden_names ? MARK_HIDDEN : 0) | (matched & rules->protected_names ? MARK_PROTECTED : 0) |
 			(matched & rules->reserved_names ? MARK_RESERVED : 0) | (matched & rules->git_names ? MARK_GIT : 0);
 	return 0;

@@ -5,6 +5,7 @@
 // The loader sets these.
 volatile const u32 landlock_offset; // where Landlock keeps its domain in a task's credentials
 volatile const u64 this_load;
+volatile const u64 rename_count_address, mount_count_address;
 volatile const struct call calls[LIMIT_CALLS];
 
 // A place is what the rules say of one path.
@@ -15,6 +16,19 @@ struct place {
 	u64 entry;       // the entry of a shared folder that it is or lies in, or 0
 	bool found;      // the path leads to the caller's root
 	bool is_entry, settings_entry;
+
+	// How far the way down the tree of rules has come.
+	bool off_tree;
+	u64 matched_names;
+	struct node node;
+};
+
+// While all of this stays the same, a folder has the same path and the same rules.
+struct folder_key {
+	struct spot spot;
+	u64 inode;
+	u32 generation, table;
+	u32 renames, mounts; // on the whole machine
 };
 
 // A member is a thread of a run. All but the first field is its room to work in.
@@ -27,12 +41,16 @@ struct member {
 	struct place place;
 
 	struct climb climb;
-	u32 depth;
-	bool off_tree;
-	u64 wanted_names, matched_names;
+	u32 depth, table;
+	u64 wanted_names;
 	struct step leaf, steps[LIMIT_DEPTH]; // the topmost ones, in a ring
-	u32 table;
-	struct node node, found;
+	struct node found;
+
+	// Programs work through one folder after another, so the last one's place is kept.
+	struct folder_key folder, kept_folder;
+	struct place kept_place;
+	u64 kept_names;
+	u32 kept_depth;
 
 	u64 candidate; // the mount that a search has come to
 	bool descending;

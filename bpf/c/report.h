@@ -2,7 +2,8 @@
 #pragma once
 #include "climb.h"
 
-enum { MAX_PATH = 4096, MAX_ARGUMENTS = 255, MAX_TEXT = 2 * MAX_PATH + 2 * LIMIT_NAME };
+// A draft must stay under 8 KiB, the most that newer kernels allocate for a task.
+enum { MAX_PATH = 4096, MAX_EXE = 2048, MAX_ARGUMENTS = 255, MAX_TEXT = MAX_PATH + MAX_EXE + 2 * (LIMIT_NAME + 1) };
 // Once the buffer is half full, a run may add only this many events, so that its flood cannot crowd out the others.
 enum { MAX_BURST = 128 };
 enum { RING_UNREAD, RING_SIZE };
@@ -51,13 +52,13 @@ static long append_name(u32 turn, struct draft **context)
 	return d->length >= d->limit;
 }
 
-__noinline int append_path(struct draft *d, u64 vfsmount, u64 dentry)
+__noinline int append_path(struct draft *d, u64 vfsmount, u64 dentry, u32 room)
 {
 	if (!d)
 		return 0;
 	u32 start = d->length;
 
-	d->limit = start + MAX_PATH;
+	d->limit = start + room;
 	start_climb(&d->climb, vfsmount, dentry);
 	bpf_loop(MAX_CLIMB, append_name, &d, 0);
 	return d->length - start;
@@ -83,12 +84,12 @@ static __always_inline bool send(struct report *r, struct task_struct *task)
 	d->length = 0;
 	if (r->event.target == TARGET_ABSTRACT)
 		append(d, r->spot.vfsmount, r->spot.dentry);
-	if (r->event.target == TARGET_PATH && append_path(d, r->spot.vfsmount, r->spot.dentry) >= 0 && !d->climb.arrived)
+	if (r->event.target == TARGET_PATH && append_path(d, r->spot.vfsmount, r->spot.dentry, MAX_PATH) >= 0 && !d->climb.arrived)
 		d->event.target = TARGET_CUT_PATH;
 	d->event.target_length = d->length;
 
 	struct file *exe = BPF_CORE_READ(task, mm, exe_file);
-	d->event.exe_length = append_path(d, (u64)BPF_CORE_READ(exe, f_path.mnt), (u64)BPF_CORE_READ(exe, f_path.dentry));
+	d->event.exe_length = append_path(d, (u64)BPF_CORE_READ(exe, f_path.mnt), (u64)BPF_CORE_READ(exe, f_path.dentry), MAX_EXE);
 
 	u64 start = BPF_CORE_READ(task, mm, arg_start), arguments = BPF_CORE_READ(task, mm, arg_end) - start, length = d->length;
 	if (length > MAX_TEXT)

@@ -245,7 +245,9 @@ static __always_inline int reach_unix(struct member *m, struct rules *rules, str
 	if (same_run(peek(sock, peer, sk_socket, file, f_cred)))
 		return 0;
 	struct dentry *dentry = peek(unix_sock, peer, path.dentry);
-	aim(m, OP_CONNECT, KIND_SPECIAL, 0, dentry);
+	begin(m, OP_CONNECT, TARGET_PATH);
+	m->report.spot.dentry = (u64)dentry;
+	m->folder = (struct folder_key){};
 	if (dentry)
 		return answer(m, decide_anywhere(m, rules));
 	u64 name = (u64)peek(unix_sock, peer, addr), skipped = sizeof(u16) + 1; // the family, and the zero that makes it abstract

@@ -33,6 +33,11 @@ func supervise(l *lab.Lab, script string) supervised {
 	command := l.Command("enforce", "run", "--audit", l.Log, "--", "bash", "-c", script)
 	command.Env = l.Env("TMPDIR=" + filepath.Dir(l.Home)) // so that what a killed run leaves goes with the lab
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	return follow(l, command)
+}
+
+// follow starts a command, and connects to its input and output.
+func follow(l *lab.Lab, command *exec.Cmd) supervised {
 	input, err := command.StdinPipe()
 	l.Must(err)
 	output, err := command.StdoutPipe()

@@ -3,6 +3,7 @@
 package lab
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -52,6 +53,14 @@ func NeedRoot(t testing.TB) {
 	t.Helper()
 	if os.Geteuid() != 0 {
 		Need(t, "root", fmt.Errorf("the user is %d", os.Geteuid()))
+	}
+}
+
+// NeedGuest skips unless the machine is a throwaway one, which a test may mount things on.
+func NeedGuest(t testing.TB) {
+	t.Helper()
+	if _, err := os.Stat("/run/enforce-guest"); err != nil {
+		Need(t, "guest", errors.New("this is not a guest of make test-kernels"))
 	}
 }
 
