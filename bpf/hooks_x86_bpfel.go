@@ -62,9 +62,10 @@ type hooksDraft struct {
 			Vfsmount uint64
 			Dentry   uint64
 		}
-		MountRoot uint64
-		Arrived   bool
-		_         [7]byte
+		MountRoot    uint64
+		TopMountRoot uint64
+		Arrived      bool
+		_            [7]byte
 	}
 	Length uint32
 	Limit  uint32
@@ -213,9 +214,10 @@ type hooksMember struct {
 			Vfsmount uint64
 			Dentry   uint64
 		}
-		MountRoot uint64
-		Arrived   bool
-		_         [7]byte
+		MountRoot    uint64
+		TopMountRoot uint64
+		Arrived      bool
+		_            [7]byte
 	}
 	Depth       uint32
 	Table       uint32

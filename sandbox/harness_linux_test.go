@@ -33,8 +33,11 @@ var actor string
 // entry, unless empty, sends every run through a service that is attached there.
 var entry = bpf.Entry(os.Getenv("ENFORCE_TEST_ENTRY"))
 
-// sharedSocket is that service's.
-var sharedSocket string
+// That service, and its socket.
+var (
+	sharedService *lab.Service
+	sharedSocket  string
+)
 
 var serve = action("serve", func(folder string) error {
 	return agent.Run(context.Background(), lab.ServiceConfig(folder, entry), os.Stderr)
@@ -59,11 +62,11 @@ func TestMain(m *testing.M) {
 	if entry != "" {
 		command := serve(folder)
 		sharedSocket = lab.ServiceConfig(folder, entry).Socket
-		service, err := lab.StartService(exec.Command(command[0], command[1:]...), sharedSocket)
+		sharedService, err = lab.StartService(exec.Command(command[0], command[1:]...), sharedSocket)
 		if err != nil {
 			panic(err)
 		}
-		defer service.Stop(unix.SIGTERM)
+		defer sharedService.Stop(unix.SIGTERM)
 	}
 	m.Run()
 }

@@ -1,10 +1,14 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"enforce/audit"
 	"enforce/internal/lab"
@@ -73,5 +77,40 @@ func TestARunStopsWhenItsLogFails(t *testing.T) {
 	result, err := Run(t.Context(), b.spec(shell(script), defaults))
 	if b.Must(owner.Wait()); result.Status != Failed || !strings.Contains(fmt.Sprint(err), "audit log") {
 		t.Errorf("%+v, %v", result, err)
+	}
+}
+
+var flood = onNumber("flood", func(count int) error {
+	folder, err := unix.Open(home(".ssh"), unix.O_PATH, 0)
+	for i := 0; i < count && err == nil; i++ {
+		if _, refused := unix.Openat(folder, strings.Repeat("k", 255), unix.O_RDONLY, 0); !errors.Is(refused, unix.EACCES) {
+			err = fmt.Errorf("attempt %d: %w", i, refused)
+		}
+	}
+	return errors.Join(err, os.WriteFile("flooded", nil, 0o600))
+})
+
+// With nobody reading, the kernel's buffer fills. Each refusal still holds, and is counted.
+func TestAFloodPastTheBufferIsCounted(t *testing.T) {
+	if sharedService == nil {
+		t.Skip("needs a service: without one, a refusal waits for its line in the log")
+	}
+	const count = 40000
+	b := newBench(t)
+	b.Write(map[string]string{".ssh/" + strings.Repeat("k", 255): lab.Secret})
+	owner := b.Command("sh", "-ec", `until [ -e paused ]; do sleep 0.01; done; kill -STOP $0; touch resume
+		until [ -e flooded ]; do sleep 0.1; done; kill -CONT $0`, strconv.Itoa(sharedService.Process.Pid))
+	b.Must(owner.Start())
+	defer sharedService.Process.Signal(unix.SIGCONT) //nolint:errcheck // only if the owner failed is it still stopped
+	result, output := b.run(shell("touch paused; until [ -e resume ]; do sleep 0.01; done; "+strings.Join(flood(strconv.Itoa(count)), " ")), defaults)
+	b.Must(owner.Wait())
+	for _, b.Log = range []string{b.Log, sharedService.Log} {
+		counted := map[audit.Op]int{}
+		for _, e := range b.Events(audit.Filter{Run: result.Run, Decision: audit.Deny}) {
+			counted[e.Op] += max(e.Count, 1)
+		}
+		if result.ExitCode != 0 || result.Denials != count || counted["read"]+counted[audit.Lost] != count || counted[audit.Lost] == 0 {
+			t.Errorf("%s counts %v; %+v, output %q", b.Log, counted, result, output)
+		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"enforce/audit"
 	"enforce/internal/lab"
+	"enforce/internal/proc"
 	"enforce/policy"
 )
 
@@ -202,4 +203,49 @@ func TestManyRunsAtOnceLeaveNothing(t *testing.T) {
 	if after := descriptors(); after != before {
 		t.Errorf("%d descriptors before, %d after", before, after)
 	}
+}
+
+// Each of the runs may change one file of a folder that all of them can see.
+func TestManyRulesAtOnceStayApart(t *testing.T) {
+	const count = 200
+	b := newBench(t)
+	b.Shell(fmt.Sprintf("mkdir ~/all; cd ~/all; seq 0 %d | xargs touch", count-1))
+	gate, open, err := os.Pipe()
+	b.Must(err)
+	defer gate.Close()
+	var runs sync.WaitGroup
+	starting := make(chan struct{}, 4)
+	for i := range count {
+		starting <- struct{}{}
+		script := fmt.Sprintf("echo; read _; exec >&-; echo %d >> ~/all/%[1]d; ! echo %[1]d 2>/dev/null >> ~/all/%d", i, (i+1)%count)
+		spec := b.spec([]string{"sh", "-c", script}, files(policy.Files{Write: patterns(policy.Pattern(fmt.Sprint("~/all/", i)))}))
+		started := sync.OnceFunc(func() { <-starting })
+		spec.Stdin, spec.Stdout = gate, onWrite(started)
+		runs.Go(func() {
+			defer started()
+			if result, err := Run(t.Context(), spec); err != nil || result.ExitCode != 0 || result.Denials != 1 {
+				t.Errorf("run %d: %+v, %v", i, result, err)
+			}
+		})
+	}
+	b.Await("all have started", func() bool { return len(starting) == 0 })
+	if sharedService != nil {
+		status, err := proc.PID(sharedService.Process.Pid).Status()
+		if b.Must(err); status.Number("VmHWM", 10) > 100<<10 {
+			t.Errorf("the service has taken %d kB", status.Number("VmHWM", 10))
+		}
+		t.Logf("the service's peak is %d kB", status.Number("VmHWM", 10))
+	}
+	b.Must(open.Close())
+	runs.Wait()
+	if got, want := b.Shell("cd ~/all; cat $(ls -v)"), b.Shell(fmt.Sprint("seq 0 ", count-1)); got != want {
+		t.Errorf("the files hold %q", got)
+	}
+}
+
+type onWrite func()
+
+func (f onWrite) Write(data []byte) (int, error) {
+	f()
+	return len(data), nil
 }

@@ -15,11 +15,16 @@ struct step {
 
 struct climb {
 	struct spot at, top;
-	u64 mount_root;
+	u64 mount_root, top_mount_root;
 	bool arrived;
 };
 
 enum progress { CLIMB_NAME, CLIMB_MOUNT, CLIMB_END };
+
+static __always_inline u64 root_of(struct climb *c, u64 vfsmount)
+{
+	return vfsmount == c->top.vfsmount ? c->top_mount_root : (u64)peek(vfsmount, vfsmount, mnt_root);
+}
 
 static __always_inline void start_climb(struct climb *c, u64 vfsmount, u64 dentry)
 {
@@ -27,7 +32,8 @@ static __always_inline void start_climb(struct climb *c, u64 vfsmount, u64 dentr
 
 	c->at = (struct spot){vfsmount, dentry};
 	c->top = (struct spot){(u64)fs->root.mnt, (u64)fs->root.dentry};
-	c->mount_root = vfsmount == c->top.vfsmount ? (u64)fs->root.mnt->mnt_root : (u64)peek(vfsmount, vfsmount, mnt_root);
+	c->top_mount_root = (u64)fs->root.mnt->mnt_root;
+	c->mount_root = root_of(c, vfsmount);
 	c->arrived = false;
 }
 
@@ -49,7 +55,7 @@ static __always_inline enum progress climb_once(struct climb *c, struct step *st
 		if (bpf_probe_read_kernel(head, sizeof(head), (void *)self) || (u64)mount->mnt_parent == self)
 			return CLIMB_END;
 		c->at = (struct spot){(u64)mount->mnt_parent + offset_in(mount, mnt), (u64)mount->mnt_mountpoint};
-		c->mount_root = (u64)peek(vfsmount, c->at.vfsmount, mnt_root);
+		c->mount_root = root_of(c, c->at.vfsmount);
 		return CLIMB_MOUNT;
 	}
 	if (bpf_probe_read_kernel(head, sizeof(head), (void *)c->at.dentry) || (u64)dentry->d_parent == c->at.dentry)

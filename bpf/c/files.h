@@ -16,14 +16,17 @@ static __always_inline void aim(struct member *m, enum op op, enum kind kind, st
 	m->report.spot = (struct spot){(u64)vfsmount, (u64)dentry};
 
 	struct dentry *folder = dentry->d_parent;
-	m->folder.spot.dentry = (u64)folder, m->folder.inode = folder->d_inode->i_ino, m->folder.generation = folder->d_inode->i_generation;
+	m->leaf = (struct step){(u64)dentry, (u64)dentry->d_name.name, dentry->d_name.len, dentry->d_seq.seqcount.sequence};
+	m->folder.spot.dentry = folder == dentry ? 0 : (u64)folder;
+	m->folder.inode = folder->d_inode->i_ino, m->folder.generation = folder->d_inode->i_generation;
 }
 
 static __always_inline enum cause ask(struct member *m, struct rules *rules, enum op op, enum kind kind, struct vfsmount *vfsmount,
 				      struct dentry *dentry)
 {
 	aim(m, op, kind, vfsmount, dentry);
-	m->last_vfsmount = (u64)vfsmount;
+	if (op != OP_READ && op != OP_EXEC)
+		m->last_vfsmount = (u64)vfsmount;
 	return decide(m, rules, dentry->d_sb->s_magic);
 }
 
@@ -116,7 +119,7 @@ static __always_inline int change_metadata(struct member *m, struct rules *rules
 
 	if (pathless(path->mnt))
 		return 0;
-	enum cause cause = ask(m, rules, OP_METADATA, kind_of(inode_of(dentry, i_mode)), path->mnt, dentry);
+	enum cause cause = ask(m, rules, OP_METADATA, kind_at(dentry), path->mnt, dentry);
 	return cause && !own_anyway(m, dentry) ? refuse(m, cause, EACCES) : 0;
 }
 
@@ -152,10 +155,10 @@ HOOK(path_truncate)
 
 static __always_inline int change_inode(struct member *m, struct rules *rules, enum op op, struct dentry *dentry)
 {
-	if (dentry->d_sb->s_flags & SB_KERNMOUNT && dentry->d_parent == dentry && kind_of(inode_of(dentry, i_mode)) != KIND_FOLDER)
+	if (dentry->d_sb->s_flags & SB_KERNMOUNT && dentry->d_parent == dentry && kind_at(dentry) != KIND_FOLDER)
 		return 0; // pathless
-	aim(m, op, kind_of(inode_of(dentry, i_mode)), 0, dentry);
-	enum cause cause = decide_anywhere(m, rules);
+	aim(m, op, kind_at(dentry), 0, dentry);
+	enum cause cause = decide_anywhere(m, rules, dentry->d_sb->s_magic);
 	return cause && !own_anyway(m, dentry) ? refuse(m, cause, EACCES) : 0;
 }
 
@@ -163,7 +166,7 @@ static __always_inline int change_times(struct member *m, struct rules *rules, s
 {
 	if (!(change->ia_valid & (ATTR_TIMES_SET | ATTR_TOUCH)))
 		return 0; // another hook has judged it
-	bool touches_device = change->ia_valid & ATTR_TOUCH && kind_of(inode_of(dentry, i_mode)) == KIND_CHAR_DEVICE;
+	bool touches_device = change->ia_valid & ATTR_TOUCH && kind_at(dentry) == KIND_CHAR_DEVICE;
 	return change_inode(m, rules, touches_device ? OP_WRITE : OP_METADATA, dentry);
 }
 

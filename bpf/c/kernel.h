@@ -130,7 +130,7 @@ static __always_inline u64 as_number(const void *pointer)
 	return number;
 }
 
-// Verifiers differ on whether these two may be null, and some delete the test for it. Read as numbers, they are safe in all.
+// Verifiers differ on whether these two may be null: some demand a test, and others delete it. Read as numbers, they are safe in all.
 #define inode_of(dentry, ...) BPF_CORE_READ(dentry, d_inode, ##__VA_ARGS__)
 #define sock_of(socket, ...) BPF_CORE_READ(socket, sk, ##__VA_ARGS__)
 

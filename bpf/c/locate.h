@@ -84,7 +84,7 @@ static long ascend(u32 turn, struct context *c)
 	struct step *slot = &m->steps[m->depth % LIMIT_DEPTH];
 	if (m->depth == 0) {
 		m->leaf = step;
-		if (m->climb.at.dentry != m->folder.spot.dentry) // it has just been moved, or is a mount's root
+		if (m->climb.at.dentry != m->folder.spot.dentry) // it has just been moved
 			m->folder.generation = 0;
 	}
 	// What drops out of the ring lies deeper than any anchor, so only a rule by name can be about it.
@@ -156,14 +156,14 @@ static __always_inline u32 count_at(u64 address)
 	return bpf_probe_read_kernel(&count, sizeof(count), (void *)address) ? 1 : count;
 }
 
-// in_kept_folder leaves the climb at the folder, if that is the one whose place is kept.
+// in_kept_folder takes up the kept place, if it is that of the leaf's folder.
 static __always_inline bool in_kept_folder(struct member *m)
 {
 	u64 *now = (u64 *)&m->folder, *kept = (u64 *)&m->kept_folder, differs = m->wanted_names & ~m->kept_names;
 
 	for (int i = 0; i < sizeof(m->folder) / sizeof(*now); i++)
 		differs |= now[i] ^ kept[i];
-	if (differs || climb_once(&m->climb, &m->leaf) != CLIMB_NAME || m->climb.at.dentry != m->folder.spot.dentry)
+	if (differs)
 		return false;
 	m->place = m->kept_place;
 	m->depth = m->kept_depth;
@@ -185,16 +185,17 @@ static __always_inline u64 walk(struct member *m, struct rules *rules)
 	m->place = (struct place){.marks = rules->root.marks, .names = rules->root.names, .found = m->climb.arrived, .node = rules->root};
 	if (m->depth)
 		bpf_loop((m->depth < LIMIT_DEPTH ? m->depth : LIMIT_DEPTH) - 1, descend, &context, 0);
+	if (!m->depth || m->leaf.dentry != m->report.spot.dentry) // it is a root, so m->leaf no longer describes it
+		m->folder.generation = 0;
 	// Without a generation, a later folder could pass for this one.
-	if (m->folder.generation && !((m->folder.renames | m->folder.mounts) & 1) && m->depth <= LIMIT_DEPTH &&
-	    m->depth && m->leaf.dentry == m->report.spot.dentry && m->place.found) {
+	if (m->folder.generation && !((m->folder.renames | m->folder.mounts) & 1) && m->depth <= LIMIT_DEPTH && m->place.found) {
 		m->kept_folder = m->folder, m->kept_place = m->place;
 		m->kept_names = m->wanted_names, m->kept_depth = m->depth;
 	}
 	return deep_names;
 }
 
-// locate fills in m->place for the spot in m->report. m->folder must have its folder's dentry and inode, or zeros.
+// locate fills in m->place for the spot in m->report. m->leaf and m->folder must describe it, or the latter be zeros.
 __noinline int locate(struct member *m, struct rules *rules)
 {
 	if (!m || !rules)
@@ -206,7 +207,6 @@ __noinline int locate(struct member *m, struct rules *rules)
 	m->table = m->folder.table = rules->table;
 	m->folder.spot.vfsmount = m->report.spot.vfsmount;
 	m->folder.renames = count_at(rename_count_address), m->folder.mounts = count_at(mount_count_address);
-	start_climb(&m->climb, m->report.spot.vfsmount, m->report.spot.dentry);
 
 	u64 deep_names = in_kept_folder(m) ? 0 : walk(m, rules);
 	if (m->depth)

@@ -17,8 +17,6 @@ static __always_inline bool try_mount(struct mount_search *s, u64 vfsmount)
 {
 	struct member *m = s->m;
 
-	if ((u64)peek(vfsmount, vfsmount, mnt_sb) != s->superblock)
-		return false;
 	if (m->report.event.op != OP_CONNECT && peek(vfsmount, vfsmount, mnt_flags) & MNT_READONLY)
 		return false;
 	m->report.spot.vfsmount = vfsmount;
@@ -35,7 +33,7 @@ static long visit(u32 turn, struct mount_search *s)
 	u64 mount = m->candidate, next;
 
 	if (m->descending) {
-		if (try_mount(s, mount + offset_in(mount, mnt)))
+		if ((u64)peek(mount, mount, mnt.mnt_sb) == s->superblock && try_mount(s, mount + offset_in(mount, mnt)))
 			return 1;
 		next = (u64)peek(mount, mount, mnt_mounts.next);
 		if (next != mount + offset_in(mount, mnt_mounts)) {
@@ -51,16 +49,16 @@ static long visit(u32 turn, struct mount_search *s)
 }
 
 // decide_anywhere is decide for a spot without its mount, which it fills in.
-__noinline int decide_anywhere(struct member *m, struct rules *rules)
+__noinline int decide_anywhere(struct member *m, struct rules *rules, u64 magic)
 {
 	if (!m || !rules)
 		return CAUSE_NO_PATH;
-	struct super_block *superblock = peek(dentry, m->report.spot.dentry, d_sb);
-	struct mount_search search = {m, rules, (u64)superblock, BPF_CORE_READ(superblock, s_magic)};
+	struct mount_search search = {m, rules, 0, magic};
 
 	m->verdict = CAUSE_NO_PATH;
-	// The last mount used may be gone. Then no climb from it arrives.
+	// The last mount used may be gone, or of another file system. Then no climb from it arrives.
 	if (!try_mount(&search, m->last_vfsmount)) {
+		search.superblock = (u64)peek(dentry, m->report.spot.dentry, d_sb);
 		m->candidate = as_number(bpf_get_current_task_btf()->fs->root.mnt) - offset_in(mount, mnt);
 		m->descending = true;
 		bpf_loop(MAX_MOUNT_VISITS, visit, &search, 0);

@@ -39,7 +39,7 @@ HOOK(path_link)
 {
 	struct dentry *from = argument(0, dentry);
 	struct path *folder = argument(1, path);
-	enum kind kind = kind_of(inode_of(from, i_mode));
+	enum kind kind = kind_at(from);
 
 	if (kind == KIND_FOLDER)
 		return -EPERM;
@@ -74,13 +74,15 @@ int d_instantiate(u64 *arguments)
 // Without generations, as on overlayfs, the owner's next file could pass for the one that a run made.
 static __always_inline int forget_if_reusable(struct dentry *dentry)
 {
-	return inode_of(dentry, i_generation) ? 0 : forget(inode_of(dentry), dentry);
+	struct inode *inode = dentry->d_inode;
+
+	return inode && !inode->i_generation ? forget(inode, dentry) : 0;
 }
 
 HOOK_OR(path_unlink, forget_if_reusable(argument(1, dentry)))
 {
 	struct dentry *dentry = argument(1, dentry);
-	enum kind kind = kind_of(inode_of(dentry, i_mode));
+	enum kind kind = kind_at(dentry);
 
 	if (kind == KIND_FOLDER)
 		return -EISDIR;
@@ -121,7 +123,7 @@ HOOK_OR(path_rmdir, forget_if_reusable(argument(1, dentry)))
 {
 	struct dentry *dentry = argument(1, dentry);
 
-	if (kind_of(inode_of(dentry, i_mode)) != KIND_FOLDER)
+	if (kind_at(dentry) != KIND_FOLDER)
 		return -ENOTDIR;
 	enum cause cause = ask(m, rules, OP_DELETE, KIND_FOLDER, argument(0, path)->mnt, dentry);
 	m->making = 0;
@@ -132,7 +134,7 @@ HOOK_OR(path_rmdir, forget_if_reusable(argument(1, dentry)))
 // move judges a file's leaving one name and arriving at another. The kernel holds both folders locked.
 static __always_inline int move(struct member *m, struct rules *rules, struct vfsmount *vfsmount, struct dentry *from, struct dentry *to)
 {
-	enum kind kind = kind_of(inode_of(from, i_mode));
+	enum kind kind = kind_at(from);
 	enum cause cause = ask(m, rules, OP_RENAME, kind, vfsmount, from);
 	struct place left = m->place;
 

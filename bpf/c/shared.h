@@ -23,6 +23,14 @@ static __always_inline enum kind kind_of(u32 mode)
 	return KIND_FILE;
 }
 
+// kind_at is for a dentry that is known to have a file, and costs no call.
+static __always_inline enum kind kind_at(struct dentry *dentry)
+{
+	struct inode *inode = dentry->d_inode;
+
+	return kind_of(inode ? inode->i_mode : 0);
+}
+
 // A mark is what the rules say of a path.
 enum mark {
 	// These hold for everything beneath it too.

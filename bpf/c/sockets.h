@@ -249,7 +249,7 @@ static __always_inline int reach_unix(struct member *m, struct rules *rules, str
 	m->report.spot.dentry = (u64)dentry;
 	m->folder = (struct folder_key){};
 	if (dentry)
-		return answer(m, decide_anywhere(m, rules));
+		return answer(m, decide_anywhere(m, rules, 0));
 	u64 name = (u64)peek(unix_sock, peer, addr), skipped = sizeof(u16) + 1; // the family, and the zero that makes it abstract
 	m->report.event.target = TARGET_ABSTRACT;
 	m->report.spot = (struct spot){name + offset_in(unix_address, name) + skipped, name ? peek(unix_address, name, len) - skipped : 0};

@@ -327,3 +327,35 @@ func TestRootNeedsNoService(t *testing.T) {
 	}
 	l.Shell("rm .git/config")
 }
+
+func TestHooksThatAreNeverCalledAreNotTrusted(t *testing.T) {
+	lab.NeedGuest(t)
+	s := newServed(t)
+	s.needHooks()
+	if slices.Contains(strings.Split(strings.TrimSpace(s.Shell("cat /sys/kernel/security/lsm")), ","), "bpf") {
+		t.Skip("needs a kernel without bpf among its LSMs")
+	}
+	// The hooks that a live run relies on share their maps with the new ones, and must not answer for them.
+	run := supervise(s.Lab, "echo ready; read; rm .git/config 2>/dev/null || echo refused")
+	run.line()
+	s.service.Stop(unix.SIGTERM)
+	if output, err := s.command("--entry", "lsm").CombinedOutput(); err == nil || !strings.Contains(string(output), "never called") {
+		t.Errorf("%v, %s", err, output)
+	}
+	if run.resume(); run.line() != "refused" {
+		t.Error("the live run lost its hooks")
+	}
+	s.start()
+	run.rest()
+}
+
+func TestAKernelThatPreemptsGetsHooksThatAreNeverSkipped(t *testing.T) {
+	const mode = "/sys/kernel/debug/sched/preempt"
+	lab.NeedGuest(t)
+	l := lab.New(t)
+	l.Shell("mount -t debugfs x /sys/kernel/debug; echo full > " + mode)
+	defer l.Shell("echo voluntary > " + mode + "; umount /sys/kernel/debug")
+	if hello := newServed(t).service.Hello; hello.Entry == bpf.Wrapper || !strings.Contains(hello.Lacking, "preempts") {
+		t.Errorf("%+v", hello)
+	}
+}
