@@ -18,6 +18,8 @@ linters:
         - (*os.File).Close
         - (*os.Root).Close
         - (*enforce/audit.Writer).Close
+        - (*enforce/bpf.symbolsObjects).Close
+        - (*github.com/cilium/ebpf.Map).Close
         - golang.org/x/sys/unix.Close
         - os.RemoveAll
         - fmt.Fprintf(*text/tabwriter.Writer)

@@ -29,7 +29,7 @@ func prepareSocket(path string) error {
 		return host.MakePublic(folder)
 	}
 	if info, err := os.Lstat(path); err != nil {
-		return nil //nolint:nilerr // it is absent, or binding will say what is wrong
+		return nil // it is absent, or binding will say what is wrong
 	} else if info.Mode().Type() != fs.ModeSocket {
 		return fmt.Errorf("%s is not a socket, so it was left alone; choose another path with --socket", path)
 	}

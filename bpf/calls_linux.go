@@ -14,6 +14,7 @@ func (t *callTable) set(op hooksOp, numbers ...int) {
 func calls() *callTable {
 	t := new(callTable)
 	t[unix.SYS_OPENAT] = hooksCall{Op: uint8(hooksOpOP_READ), FlagsArgument: 2}
+	t.set(hooksOpOP_WRITE, unix.SYS_FTRUNCATE)
 	t.set(hooksOpOP_EXEC, unix.SYS_EXECVE, unix.SYS_EXECVEAT)
 	t.set(hooksOpOP_CREATE, unix.SYS_MKDIRAT, unix.SYS_MKNODAT, unix.SYS_SYMLINKAT, unix.SYS_BIND)
 	t.set(hooksOpOP_LINK, unix.SYS_LINKAT)

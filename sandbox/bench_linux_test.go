@@ -104,7 +104,7 @@ func BenchmarkHooks(b *testing.B) {
 		l.Must(err)
 		return number(output.String())
 	}
-	comparisons := []struct {
+	comparisons := []*struct {
 		name              string
 		plain, hooked     []string
 		measureWithHooks  func([]string) float64
@@ -115,15 +115,15 @@ func BenchmarkHooks(b *testing.B) {
 		{name: "unpack/bare", plain: timeUnpacking(archive), hooked: timeUnpacking(archive), measureWithHooks: confined},
 	}
 	for range 5 {
-		for i, c := range comparisons {
-			comparisons[i].without = append(c.without, bare(c.plain))
+		for _, c := range comparisons {
+			c.without = append(c.without, bare(c.plain))
 		}
 		command := serve(path.Dir(l.Socket))
 		service, err := lab.StartService(l.Command(command...), l.Socket)
 		l.Must(err)
-		for i, c := range comparisons {
+		for _, c := range comparisons {
 			if service.Entry.Decides() {
-				comparisons[i].together = append(c.together, c.measureWithHooks(c.hooked))
+				c.together = append(c.together, c.measureWithHooks(c.hooked))
 			}
 		}
 		service.Stop(unix.SIGTERM)

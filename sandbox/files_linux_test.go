@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -60,6 +61,13 @@ var fileRefusals = []struct {
 	{"replace auth.json", policy.Write, script("echo x > t; mv t service/auth.json")},
 	{"link auth.json", policy.Link, script("ln service/auth.json copy")},
 	{"truncate", policy.Truncate, action("truncate", func(string) error { return os.Truncate(thesis, 0) })},
+	{"truncate with a call number's upper half set", policy.Truncate, action("wide truncate", func(string) error {
+		_, _, errno := unix.Syscall(1<<32|unix.SYS_TRUNCATE, uintptr(unsafe.Pointer(&[]byte("service/auth.json\x00")[0])), 0, 0)
+		if errno != 0 {
+			return errno
+		}
+		return nil
+	})},
 	{"truncate while opening to read", policy.Write, throughDescriptor("open truncating", unix.O_TRUNC, unix.Close)},
 	{"fchmod", policy.Metadata, throughDescriptor("fchmod", unix.O_RDONLY, func(fd int) error { return unix.Fchmod(fd, 0o600) })},
 	{"chattr", policy.Metadata, throughDescriptor("chattr", unix.O_RDONLY, func(fd int) error {

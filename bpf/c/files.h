@@ -147,8 +147,9 @@ HOOK(path_truncate)
 {
 	struct path *path = argument(0, path);
 	u32 flags;
+	enum op call = current_call(&flags);
 
-	if (current_call(&flags) != OP_TRUNCATE || pathless(path->mnt))
+	if (call == OP_READ || call == OP_WRITE || pathless(path->mnt))
 		return 0;
 	return answer(m, ask(m, rules, OP_TRUNCATE, KIND_FILE, path->mnt, path->dentry));
 }

@@ -115,9 +115,10 @@ static __always_inline struct pt_regs *current_registers(void)
 static __always_inline enum op current_call(u32 *flags)
 {
 	struct pt_regs *regs = current_registers();
-	u64 number = CALL_NUMBER(regs);
+	u64 number = (u32)CALL_NUMBER(regs); // the kernel ignores the upper half, so we must too
 
 	*flags = 0;
+	barrier_var(number);
 	if (number >= LIMIT_CALLS)
 		return OP_NONE;
 	u32 first = CALL_ARGUMENT_1(regs), second = CALL_ARGUMENT_2(regs), which = calls[number].flags_argument;

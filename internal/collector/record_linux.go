@@ -50,10 +50,16 @@ func (c *Collector) save(r *run) error {
 	stored := r.record
 	stored.Denials = int(r.denials.Load())
 	data, err := json.Marshal(stored)
-	if err == nil {
-		err = os.WriteFile(c.recordOf(r)+".new", data, 0o600)
-	}
 	if err != nil {
+		return err
+	}
+	// A root's run has no capabilities, so it cannot read a write-only file, and learn another run's ticket.
+	const mode = 0o200
+	if !r.saved {
+		r.saved = true
+		return os.WriteFile(c.recordOf(r), data, mode)
+	}
+	if err = os.WriteFile(c.recordOf(r)+".new", data, mode); err != nil {
 		return err
 	}
 	return os.Rename(c.recordOf(r)+".new", c.recordOf(r))
@@ -107,7 +113,7 @@ func (c *Collector) adopt() error {
 		}
 	}
 	for _, r := range runs {
-		r.adopted, r.usage = true, usage{runs: 1}
+		r.adopted, r.saved, r.usage = true, true, usage{runs: 1}
 		c.runs[r.Ticket] = r
 		c.give(r.Owner, usage{runs: -1})
 		if slices.Contains(inKernel, r.Ticket) && r.Snapshot != nil {

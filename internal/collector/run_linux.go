@@ -27,6 +27,7 @@ type run struct {
 	done      uint64 // the supervisor's last request
 
 	life  sync.Mutex // held to change its rules, to save it or to end it
+	saved bool
 	ended bool
 
 	// The collector's lock guards these.
