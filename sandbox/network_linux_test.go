@@ -301,8 +301,10 @@ var (
 		data, control := bytes.Repeat([]byte("0123456"), 300_000), make([]byte, 64)
 		sent := make(chan error, 1)
 		go func() {
-			_, err := unix.SendmsgBuffers(pair[0], [][]byte{data[:10], data[10:]}, unix.UnixRights(file), nil, 0)
-			sent <- errors.Join(err, unix.Close(pair[0]))
+			n, err := unix.SendmsgBuffers(pair[0], [][]byte{data[:10], data[10:]}, unix.UnixRights(file), nil, 0)
+			socket := os.NewFile(uintptr(pair[0]), "socket")
+			_, failed := socket.Write(data[n:]) // a signal can cut the call short
+			sent <- errors.Join(err, failed, socket.Close())
 		}()
 		_, length, _, _, broken := unix.Recvmsg(pair[1], x, control, 0)
 		rest, _ := io.ReadAll(os.NewFile(uintptr(pair[1]), "socket"))
