@@ -19,6 +19,7 @@ type systemPolicy struct {
 }
 
 // current fails for a file that does not load: its rules are unknown, so no run may start.
+// Only the usual file may be absent.
 func (p *systemPolicy) current() (policy.Files, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -27,7 +28,7 @@ func (p *systemPolicy) current() (policy.Files, error) {
 		return p.files, nil
 	}
 	loaded, err := host.ReadPolicy(p.path)
-	if err != nil && !host.IsAbsent(p.path, err) {
+	if err != nil && (p.path != host.SystemPolicy || !host.IsAbsent(p.path, err)) {
 		return policy.Files{}, err
 	}
 	p.read, p.files = now, loaded.Files

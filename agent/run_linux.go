@@ -13,10 +13,10 @@ import (
 )
 
 // Run is the whole life of a service process. It reloads on SIGHUP, stops on
-// SIGTERM or SIGINT, and keeps systemd informed.
+// SIGTERM or SIGINT, stops for a restart on SIGUSR1, and keeps systemd informed.
 func Run(ctx context.Context, config Config, messages io.Writer) error {
 	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, unix.SIGHUP, unix.SIGTERM, unix.SIGINT)
+	signal.Notify(signals, unix.SIGHUP, unix.SIGTERM, unix.SIGINT, unix.SIGUSR1)
 	defer signal.Stop(signals)
 	s, err := Start(config, messages)
 	if err != nil {
@@ -28,7 +28,7 @@ func Run(ctx context.Context, config Config, messages io.Writer) error {
 	}
 	for {
 		if err = notify(daemon.SdNotifyReady + "\nSTATUS=" + s.Offer()); err != nil {
-			return errors.Join(fmt.Errorf("telling systemd: %w", err), s.Close())
+			return errors.Join(fmt.Errorf("telling systemd: %w", err), s.Close(false))
 		}
 		var received os.Signal
 		select {
@@ -36,11 +36,10 @@ func Run(ctx context.Context, config Config, messages io.Writer) error {
 		case <-ctx.Done():
 		}
 		if received != unix.SIGHUP {
-			break
+			_ = notify(daemon.SdNotifyStopping) // it sees us end anyway
+			return s.Close(received == unix.SIGUSR1)
 		}
 		_ = notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec()) // the next one fails too
 		s.Reload()
 	}
-	_ = notify(daemon.SdNotifyStopping) // it sees us end anyway
-	return s.Close()
 }

@@ -38,8 +38,11 @@ func Start(config Config, messages io.Writer) (*Service, error) {
 		}
 	}
 	system := &systemPolicy{path: s.config.Policy}
-	if err == nil {
-		_, err = system.current()
+	// With a policy that does not load, it must still start: live runs need it.
+	if _, broken := system.current(); err == nil && errors.Is(broken, os.ErrNotExist) {
+		err = broken
+	} else if broken != nil {
+		s.say("new runs are refused until this is mended: " + broken.Error())
 	}
 	if err == nil {
 		err = prepareSocket(s.config.Socket)
@@ -100,13 +103,14 @@ func (s *Service) Reload() {
 }
 
 // Close stops the service. Live runs stay confined, and the next service adopts them.
-func (s *Service) Close() error {
-	err := s.socket.close()
+// If one is about to start, set restarting: the socket then stays, so that new runs wait for it.
+func (s *Service) Close(restarting bool) error {
+	err := s.socket.close(restarting)
 	s.accepting.Wait()
 	err = errors.Join(err, s.collector.Note("stopped", ""))
 	live, failed := s.collector.Close()
 	if live > 0 {
-		s.say(fmt.Sprintf("%d live runs stay confined; start the service again to collect their events", live))
+		s.say(fmt.Sprintf("live runs (%d) stay confined; start the service again to collect their events", live))
 	}
 	return errors.Join(err, failed)
 }

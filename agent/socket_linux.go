@@ -86,4 +86,9 @@ func (s *socket) accept(serve func(fd int)) {
 	}
 }
 
-func (s *socket) close() error { return errors.Join(os.Remove(s.path), s.file.Close()) }
+func (s *socket) close(keepFile bool) (err error) {
+	if !keepFile {
+		err = os.Remove(s.path)
+	}
+	return errors.Join(err, s.file.Close())
+}

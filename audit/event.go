@@ -113,6 +113,17 @@ func LostEvents(count int, reason string) Event {
 	return Event{Op: Lost, Decision: Deny, Count: count, Rule: reason}
 }
 
+// Denials returns how many refused operations the event stands for.
+func (e Event) Denials() int {
+	switch {
+	case e.Decision != Deny || e.Op == Limit:
+		return 0
+	case e.Op == Lost:
+		return e.Count
+	}
+	return max(e.Count, 1)
+}
+
 // Fitted returns the event as the log holds it: with long texts cut, and all of them valid UTF-8.
 func (e Event) Fitted() Event {
 	for _, field := range []*string{&e.Agent, &e.Exe, &e.Target, &e.Rule, &e.Hint, &e.Status, &e.Detail} {

@@ -23,7 +23,11 @@ func (k *Kernel) Adopt() ([]Ticket, error) {
 	var stray []hooksEdge
 	err := errors.Join(
 		each(k.maps["tallies"], func(ticket Ticket, _ hooksTally) { run(ticket) }),
-		each(k.maps["commands"], func(pid uint32, ticket Ticket) { run(ticket).command = pid }),
+		each(k.maps["commands"], func(pid uint32, ticket Ticket) {
+			if pid != activeLoadKey {
+				run(ticket).command = pid
+			}
+		}),
 		each(k.maps["keepsakes"], func(key hooksKeepsakeKey, _ [keepsakeSize]byte) { run(Ticket(key.Run)).keepsakes++ }),
 		each(k.maps["runs"], func(ticket Ticket, rules hooksRules) {
 			tables[rules.Table] = run(ticket)

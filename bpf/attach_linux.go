@@ -21,7 +21,11 @@ var optionalHooks = map[string]bool{"inode_set_acl": true, "inode_remove_acl": t
 // describe returns the programs for an entry, fitted to the running kernel.
 func describe(entry Entry, load uint64, types *btf.Cache) (*ebpf.CollectionSpec, error) {
 	if !entry.Decides() {
-		return loadReports()
+		spec, err := loadReports()
+		if err != nil {
+			return nil, err
+		}
+		return spec, spec.Variables["this_load"].Set(load)
 	}
 	if refused(entry, types) {
 		return nil, errRefused

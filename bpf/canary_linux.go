@@ -42,7 +42,7 @@ func (k *Kernel) canary() (err error) {
 	}
 	defer w.Close()
 	err = w.Launch(warden.Command{Path: "/bin/sh", Args: []string{"sh", "-c", ":"}, Ruleset: ruleset.FD}, nil)
-	switch tally := k.tally(ticket); {
+	switch tally := k.Tally(ticket); {
 	case err == nil && k.Entry == LSM:
 		return errors.New("the hooks are never called; add bpf to the kernel's lsm= boot parameter")
 	case err == nil:

@@ -2,7 +2,6 @@ package bpf
 
 import (
 	"encoding/binary"
-	"errors"
 	"net/netip"
 	"path"
 	"slices"
@@ -30,14 +29,14 @@ var operations = [...]policy.Op{
 	hooksOpOP_SIGNAL: policy.Signal, hooksOpOP_SYSCALL: policy.Syscall,
 }
 
-func decode(sample []byte) (e Event, err error) {
+func decode(sample []byte) (e Event, ok bool) {
 	size := copy(unsafe.Slice((*byte)(unsafe.Pointer(&e.head)), unsafe.Sizeof(e.head)), sample)
 	text, target, exe := string(sample[size:]), int(e.head.TargetLength), int(e.head.ExeLength)
 	if size < int(unsafe.Sizeof(e.head)) || len(text) < target+exe || int(e.head.Op) >= len(operations) {
-		return e, errors.New("the kernel sent an event in an unknown form")
+		return e, false
 	}
 	e.Run, e.target, e.exe, e.arguments = Ticket(e.head.Run), text[:target], text[target:target+exe], text[target+exe:]
-	return e, nil
+	return e, true
 }
 
 // Time returns when it happened.

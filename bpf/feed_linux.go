@@ -26,7 +26,8 @@ func (k *Kernel) openFeed() (err error) {
 	return err
 }
 
-func (f *feed) closeFeed() {
+// StopReading makes Read return. What is in the buffer stays there.
+func (f *feed) StopReading() {
 	if f.reader != nil {
 		f.advance(math.MaxUint64) // so that flushed no longer looks at the buffer
 		_ = f.reader.Close()      // it holds no data to lose
@@ -48,12 +49,10 @@ func (f *feed) Read(handle func(Event)) error {
 		case err != nil:
 			return err
 		default:
-			event, err := decode(record.RawSample)
-			if err != nil {
-				return err
+			if event, ok := decode(record.RawSample); ok { // otherwise it shows as lost
+				handle(event)
+				f.advance(event.head.Time)
 			}
-			handle(event)
-			f.advance(event.head.Time)
 			if record.Remaining == 0 {
 				f.flushed()
 			}
@@ -81,8 +80,9 @@ func (f *feed) advance(moment uint64) {
 	}
 }
 
-// Drain returns once Read has handled every event so far. Another run's flood cannot hold it up for ever.
-func (f *feed) Drain() {
+// Drain returns once Read has handled every event so far. Another run's flood cannot
+// hold it up for ever. It reports false if the reading has stopped instead.
+func (f *feed) Drain() bool {
 	f.progress.Lock()
 	defer f.progress.Unlock()
 	now := sinceBoot()
@@ -90,4 +90,5 @@ func (f *feed) Drain() {
 	for err := f.reader.Flush(); err == nil && f.handled < now; {
 		f.advanced.Wait()
 	}
+	return f.handled != math.MaxUint64
 }

@@ -348,6 +348,7 @@ type hooksTally struct {
 	_     structs.HostLayout
 	Sent  uint64
 	Lost  uint64
+	Made  uint64
 	Burst uint64
 }
 
@@ -371,6 +372,7 @@ const (
 	hooksMapEdges              = "edges"
 	hooksMapEvents             = "events"
 	hooksMapKeepsakes          = "keepsakes"
+	hooksMapLogged             = "logged"
 	hooksMapMakers             = "makers"
 	hooksMapMembers            = "members"
 	hooksMapRuns               = "runs"
@@ -500,6 +502,7 @@ type hooksMapSpecs struct {
 	Edges     *ebpf.MapSpec `ebpf:"edges"`
 	Events    *ebpf.MapSpec `ebpf:"events"`
 	Keepsakes *ebpf.MapSpec `ebpf:"keepsakes"`
+	Logged    *ebpf.MapSpec `ebpf:"logged"`
 	Makers    *ebpf.MapSpec `ebpf:"makers"`
 	Members   *ebpf.MapSpec `ebpf:"members"`
 	Runs      *ebpf.MapSpec `ebpf:"runs"`
@@ -549,6 +552,7 @@ type hooksMaps struct {
 	Edges     *ebpf.Map `ebpf:"edges"`
 	Events    *ebpf.Map `ebpf:"events"`
 	Keepsakes *ebpf.Map `ebpf:"keepsakes"`
+	Logged    *ebpf.Map `ebpf:"logged"`
 	Makers    *ebpf.Map `ebpf:"makers"`
 	Members   *ebpf.Map `ebpf:"members"`
 	Runs      *ebpf.Map `ebpf:"runs"`
@@ -562,6 +566,7 @@ func (m *hooksMaps) Close() error {
 		m.Edges,
 		m.Events,
 		m.Keepsakes,
+		m.Logged,
 		m.Makers,
 		m.Members,
 		m.Runs,

@@ -47,6 +47,9 @@ func ParseEntries(setting string) ([]Entry, error) {
 // Layout numbers the form of the maps. A service can adopt only runs whose maps have its own.
 const Layout = 1
 
+// activeLoadKey is the entry of the commands map that says which programs report.
+const activeLoadKey = uint32(0)
+
 // Options say how to attach.
 type Options struct {
 	// Pins is a folder in a BPF file system, from [PinFolder].
@@ -106,7 +109,13 @@ func open(o Options, entry Entry, types *btf.Cache) (*Kernel, error) {
 	if err == nil {
 		err = k.openFeed()
 	}
-	if err == nil {
+	if commands := k.maps["commands"]; err == nil && commands != nil {
+		var before uint64
+		_ = commands.Lookup(activeLoadKey, &before) // the first has none before it
+		if err = errors.Join(commands.Put(activeLoadKey, k.load), k.canary()); err != nil {
+			err = errors.Join(err, commands.Put(activeLoadKey, before))
+		}
+	} else if err == nil {
 		err = k.canary()
 	}
 	if err == nil {
@@ -135,7 +144,7 @@ func removeBeside(kept, prefix string) error {
 
 // Close releases this process's hold. The pins keep the programs attached.
 func (k *Kernel) Close() {
-	k.closeFeed()
+	k.StopReading()
 	for _, m := range k.maps {
 		_ = m.Close() // it holds no data to lose
 	}

@@ -20,9 +20,11 @@ const (
 	reportsMapDrafts         = "drafts"
 	reportsMapEvents         = "events"
 	reportsMapKeepsakes      = "keepsakes"
+	reportsMapLogged         = "logged"
 	reportsMapTallies        = "tallies"
 	reportsProgDeniedFile    = "denied_file"
 	reportsProgDeniedProcess = "denied_process"
+	reportsVarThisLoad       = "this_load"
 )
 
 // loadReports returns the embedded CollectionSpec for reports.
@@ -79,6 +81,7 @@ type reportsMapSpecs struct {
 	Drafts    *ebpf.MapSpec `ebpf:"drafts"`
 	Events    *ebpf.MapSpec `ebpf:"events"`
 	Keepsakes *ebpf.MapSpec `ebpf:"keepsakes"`
+	Logged    *ebpf.MapSpec `ebpf:"logged"`
 	Tallies   *ebpf.MapSpec `ebpf:"tallies"`
 }
 
@@ -86,6 +89,7 @@ type reportsMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type reportsVariableSpecs struct {
+	ThisLoad *ebpf.VariableSpec `ebpf:"this_load"`
 }
 
 // reportsObjects contains all objects after they have been loaded into the kernel.
@@ -112,6 +116,7 @@ type reportsMaps struct {
 	Drafts    *ebpf.Map `ebpf:"drafts"`
 	Events    *ebpf.Map `ebpf:"events"`
 	Keepsakes *ebpf.Map `ebpf:"keepsakes"`
+	Logged    *ebpf.Map `ebpf:"logged"`
 	Tallies   *ebpf.Map `ebpf:"tallies"`
 }
 
@@ -121,6 +126,7 @@ func (m *reportsMaps) Close() error {
 		m.Drafts,
 		m.Events,
 		m.Keepsakes,
+		m.Logged,
 		m.Tallies,
 	)
 }
@@ -129,6 +135,7 @@ func (m *reportsMaps) Close() error {
 //
 // It can be passed to loadReportsObjects or ebpf.CollectionSpec.LoadAndAssign.
 type reportsVariables struct {
+	ThisLoad *ebpf.Variable `ebpf:"this_load"`
 }
 
 // reportsPrograms contains all programs after they have been loaded into the kernel.

@@ -57,7 +57,7 @@ func (k *Kernel) Add(ticket Ticket, keepsake []byte) error {
 	defer k.mu.Unlock()
 	h := &held{}
 	k.runs[ticket] = h
-	err := k.maps["tallies"].Put(ticket, hooksTally{})
+	err := errors.Join(k.maps["tallies"].Put(ticket, hooksTally{}), k.maps["logged"].Put(ticket, uint64(0)))
 	for part := range slices.Chunk(keepsake, keepsakeSize) {
 		var value [keepsakeSize]byte
 		if copy(value[:], part); err == nil {
@@ -177,12 +177,30 @@ func (k *Kernel) RunOf(pidfd int) Ticket {
 	return Ticket(member.Run)
 }
 
-// Lost returns how many of a run's events could not be sent.
-func (k *Kernel) Lost(ticket Ticket) uint64 { return k.tally(ticket).Lost }
+// Tally counts a run's events.
+type Tally struct {
+	// Sent refusals have been put in the buffer, and Lost ones could not be.
+	Sent, Lost uint64
+	// Made counts the new entries that have been put there.
+	Made uint64
+}
 
-func (k *Kernel) tally(ticket Ticket) (tally hooksTally) {
+// Tally returns a run's counts so far.
+func (k *Kernel) Tally(ticket Ticket) Tally {
+	var tally hooksTally
 	_ = k.maps["tallies"].Lookup(ticket, &tally) // a run that is gone has none
-	return tally
+	return Tally{tally.Sent, tally.Lost, tally.Made}
+}
+
+// Logged returns what was last given to SetLogged, even by a process that has since been killed.
+func (k *Kernel) Logged(ticket Ticket) (count uint64) {
+	_ = k.maps["logged"].Lookup(ticket, &count) // at first there is none
+	return count
+}
+
+// SetLogged notes how many of a run's refusals have been accounted for.
+func (k *Kernel) SetLogged(ticket Ticket, count uint64) error {
+	return k.maps["logged"].Update(ticket, count, ebpf.UpdateExist)
 }
 
 // Revoke takes a run's rules away. Whatever is left of it may then do nothing, not even fork.
@@ -198,7 +216,7 @@ func (k *Kernel) Revoke(ticket Ticket) error {
 
 // Remove clears what a run has in the maps. If a process of it may still be running, Revoke it first.
 func (k *Kernel) Remove(ticket Ticket) error {
-	err := errors.Join(k.delete("runs", ticket), k.delete("claims", ticket), k.delete("tallies", ticket))
+	err := errors.Join(k.delete("runs", ticket), k.delete("claims", ticket), k.delete("logged", ticket), k.delete("tallies", ticket))
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	h := k.runs[ticket]

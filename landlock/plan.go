@@ -28,8 +28,6 @@ type Plan struct {
 	// Exact says that the grants hold nothing that the policy closes. If they do,
 	// the kernel must not be left to decide any read.
 	Exact bool
-	// Complete says that they also hold every plain file that the policy opens, as of now.
-	Complete bool
 
 	rules  *policy.Rules
 	roots  []policy.Root
@@ -37,11 +35,8 @@ type Plan struct {
 }
 
 // NewPlan works out the grants for the file system as it is now.
-// With complete set, it tries for grants that need no broker to open a file.
-func NewPlan(rules *policy.Rules, complete bool) Plan {
+func NewPlan(rules *policy.Rules) Plan {
 	p := Plan{Exact: !rules.HidesByName(), rules: rules, roots: rules.ReadRoots(), budget: maxEntries}
-	// With a narrower scope, the run may read what it puts in /tmp, and no grant can say so.
-	p.Complete = complete && p.Exact && (rules.Policy().Files.ReadScope == policy.ReadAll || rules.Policy().Mode == policy.ReadOnly)
 	everything := slices.ContainsFunc(p.roots, func(root policy.Root) bool { return root.Path == "/" })
 	if everything {
 		p.grant("/")
@@ -55,13 +50,6 @@ func NewPlan(rules *policy.Rules, complete bool) Plan {
 		case root.Temporary:
 			// The grant adds no right. It makes the kernel free the folder's block later, not while we wait to exit.
 			p.grant(root.Path)
-		}
-	}
-	if p.Complete = p.Complete && p.Exact; p.Complete {
-		for line := range rules.Lines() {
-			if line.Effect == policy.PlainDevice && !rules.Hides(line.Path) {
-				p.Grants = append(p.Grants, line.Path)
-			}
 		}
 	}
 	return p
@@ -90,7 +78,7 @@ func (p *Plan) grant(file string) {
 	if file == "/" || p.rules.HidesBeneath(file) {
 		if entries, ok := p.list(file); ok {
 			for _, entry := range entries {
-				if child := path.Join(file, entry.Name()); entry.IsDir() || p.Complete && entry.Type().IsRegular() || isProgram(entry) {
+				if child := path.Join(file, entry.Name()); entry.IsDir() || isProgram(entry) {
 					p.grant(child)
 				}
 			}
@@ -133,7 +121,7 @@ func willAppear(root policy.Root, folder string) bool {
 	return err != nil || entry == folder && root.Partial
 }
 
-// isProgram picks the plain files that always need a grant. The others do without if they can: a
+// isProgram picks the plain files that need a grant. The others get none: a
 // grant follows the inode, and the owner may rename that onto a credential.
 func isProgram(entry fs.DirEntry) bool {
 	if !entry.Type().IsRegular() {

@@ -39,7 +39,7 @@ func TestPlan(t *testing.T) {
 			machine.Cache = ""
 			rules, err := policy.Compile(policy.Policy{Files: test.files}, machine.Host)
 			l.Must(err)
-			plan := landlock.NewPlan(rules, false)
+			plan := landlock.NewPlan(rules)
 			if plan.Exact != test.exact {
 				t.Errorf("exact: %v", plan.Exact)
 			}

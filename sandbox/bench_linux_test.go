@@ -52,7 +52,7 @@ var (
 			return err
 		}
 		abi, _ := landlock.Probe() // Load then fails
-		ruleset, err := landlock.NewPlan(rules, false).Load(abi)
+		ruleset, err := landlock.NewPlan(rules).Load(abi)
 		if err == nil {
 			_ = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) // the next call fails without it
 			err = ll.LandlockRestrictSelf(ruleset.FD, 0)

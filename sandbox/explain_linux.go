@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"enforce/internal/control"
 	"enforce/internal/origin"
 	"enforce/policy"
 )
@@ -27,6 +28,11 @@ func preview(spec Spec) (*boundary, error) {
 	b, err := survey(spec, "XXXXXXXXXX")
 	if err != nil {
 		return nil, err
+	}
+	// Inside a run the service is out of reach, and the answer is still worth having.
+	if service, err := control.Connect(control.Socket(b.Socket)); err == nil {
+		b.obey(service.Hello)
+		service.Close()
 	}
 	return b, b.compile()
 }

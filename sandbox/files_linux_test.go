@@ -216,6 +216,9 @@ func TestWhatAppearsAfterTheStart(t *testing.T) {
 		"a new file in the home folder":    {":", "echo new > ~/late", "cat ~/late", "new"},
 		"a folder that the owner replaces": {":", "rm -r ~/documents; mkdir ~/documents; echo new > ~/documents/f", "cat ~/documents/f", "new"},
 		"a new credential":                 {":", "cp -r ~/.ssh ~/.aws", "cat ~/.aws/key 2>/dev/null || echo refused", "refused"},
+		"a new file, in a walk":            {":", "echo new > ~/late", "grep -rhs ^new ~ || :", "new"},
+		"a file moved onto a credential":   {":", "mv ~/.gitconfig ~/.netrc", "grep -rhs ^email ~ || echo refused", "refused"},
+		"a folder moved onto a credential": {":", "mv ~/documents ~/.aws", "grep -rhs ^three ~ || echo refused", "refused"},
 		"its own auth.json":                {"echo 1 > auth.json", ":", "echo 2 > auth.json; cat auth.json; rm auth.json", "2"},
 		"an auth.json that the owner replaces": {
 			"echo run > auth.json", "echo owner > t; mv t auth.json", "rm auth.json 2>/dev/null || cat auth.json", "owner",

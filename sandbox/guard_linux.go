@@ -39,8 +39,8 @@ func (r *run) divide(abi landlock.ABI, command warden.Command) (g guard, err err
 		g.duty = duties[share]
 		g.ruleset, err = fence.Load(abi)
 	} else {
-		plan := landlock.NewPlan(r.rules, r.service != nil && r.service.Entry == bpf.Reports)
-		if plan.Complete {
+		plan := landlock.NewPlan(r.rules)
+		if plan.Exact && r.service != nil && r.service.Entry == bpf.Reports {
 			g.duty = broker.ExceptTreeReads
 		}
 		g.ruleset, err = plan.Load(abi)

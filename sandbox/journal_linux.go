@@ -136,7 +136,7 @@ func (j *journal) Lost(count uint64) {
 	j.mu.Lock()
 	j.denials, j.lost = j.denials+int(count), j.lost+count
 	j.mu.Unlock()
-	if err := j.keep(audit.LostEvents(int(count), "denials came faster than they could be passed on")); err != nil {
+	if err := j.keep(audit.LostEvents(int(count), "the service could not pass them on")); err != nil {
 		j.end(err)
 	}
 }
@@ -164,7 +164,7 @@ func (j *journal) report() (summary string, denials int) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if summary = refusal.Report(j.summary.Groups()); j.lost > 0 {
-		summary += fmt.Sprintf("enforce: %d more denials came too fast to be recorded one by one\n", j.lost)
+		summary += fmt.Sprintf("enforce: %d more denials were counted, but not recorded one by one\n", j.lost)
 	}
 	return summary, j.denials
 }

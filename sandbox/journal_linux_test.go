@@ -83,7 +83,7 @@ func TestARunStopsWhenItsLogFails(t *testing.T) {
 var flood = onNumber("flood", func(count int) error {
 	folder, err := unix.Open(home(".ssh"), unix.O_PATH, 0)
 	for i := 0; i < count && err == nil; i++ {
-		if _, refused := unix.Openat(folder, strings.Repeat("k", 255), unix.O_RDONLY, 0); !errors.Is(refused, unix.EACCES) {
+		if _, refused := unix.Openat(folder, strings.Repeat("k", 255), unix.O_NOFOLLOW, 0); !errors.Is(refused, unix.EACCES) {
 			err = fmt.Errorf("attempt %d: %w", i, refused)
 		}
 	}

@@ -106,7 +106,7 @@ func TestTheLogsPartsAreProtected(t *testing.T) {
 var readInFolder = action("read in folder", func(name string) error {
 	folder, err := unix.Open(path.Dir(name), unix.O_PATH, 0)
 	if err == nil {
-		_, err = unix.Openat(folder, path.Base(name), unix.O_RDONLY, 0)
+		_, err = unix.Openat(folder, path.Base(name), unix.O_NOFOLLOW, 0)
 	}
 	return err
 })
@@ -131,6 +131,7 @@ func (b *bench) otherRun() (pid string) {
 func TestWalkingATree(t *testing.T) {
 	b := newBench(t)
 	b.works(shell("grep -rl --exclude-dir=.ssh --exclude-dir=.cache -e Test -e three ~ | sort"), defaults, b.Home+"/.gitconfig\n"+b.Home+"/documents/thesis")
+	b.works(readInFolder(b.Home+"/.gitconfig"), defaults, "")
 	b.works(readInFolder("/dev/urandom"), defaults, "")
 	b.works(readInFolder("/proc/1/stat"), defaults, "")
 	b.refused(readInFolder(b.Home+"/.ssh/key"), defaults, policy.Read)

@@ -40,9 +40,14 @@ func (r *run) chooseGuard() error {
 		r.result.Guard = BPF
 	}
 	r.service = &tie{Run: run}
-	r.policy = host.Impose(r.policy, policy.Files{Deny: run.Deny, Protect: run.Protect})
-	r.Logs, r.Private = slices.Compact(append(r.Logs, run.Log)), append(r.Private, run.State)
+	r.obey(run.Hello)
 	return nil
+}
+
+// obey adds the rules that a service gives every run.
+func (b *boundary) obey(service control.Hello) {
+	b.policy = host.Impose(b.policy, policy.Files{Deny: service.Deny, Protect: service.Protect})
+	b.Logs, b.Private = slices.Compact(append(b.Logs, service.Log)), append(b.Private, service.State)
 }
 
 func noHooks(reason error) error {
@@ -82,7 +87,7 @@ func (r *run) catchUp() {
 		return
 	}
 	if err := r.service.Drain(); err != nil {
-		r.warnings += "enforce: " + err.Error() + ", so denials may be missing here; its log will have them once it is back\n"
+		r.warnings += "enforce: " + err.Error() + ", so the kernel's latest denials are missing here; it will log them once it is back\n"
 		_ = r.journal.keep(audit.LostEvents(0, "the service was away when the run ended")) // the exit event fails the same way
 	}
 	r.origins.Settle()

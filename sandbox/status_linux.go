@@ -72,8 +72,8 @@ func liveInLog() ([]LiveRun, error) {
 			}
 		case record.Op == audit.Exit:
 			delete(open, record.Run)
-		case known && record.Decision == audit.Deny && record.Op != audit.Limit:
-			run.Denials += max(record.Count, 1)
+		case known:
+			run.Denials += record.Denials()
 			open[record.Run] = run
 		}
 	}
@@ -90,21 +90,39 @@ func startedBy(pid proc.PID, moment time.Time) bool {
 // With follow set, it yields instead those after the one numbered after, as they come.
 func ServiceEvents(ctx context.Context, follow bool, after uint64) iter.Seq2[audit.Record, error] {
 	return func(yield func(audit.Record, error) bool) {
-		c, err := connectToService()
-		if err != nil {
-			yield(audit.Record{}, err)
-			return
-		}
-		defer c.Close()
-		defer context.AfterFunc(ctx, c.Close)()
-		for notice, err := range c.List(control.Request{Log: &control.LogQuery{Follow: follow, After: after}}) {
-			record := audit.Record{Line: notice.Line, File: c.Log}
-			if err == nil {
-				err = json.Unmarshal(notice.Line, &record.Event)
-			}
-			if ctx.Err() != nil || !yield(record, err) {
+		for first := true; ctx.Err() == nil; first = false {
+			more, err := listEvents(ctx, control.LogQuery{Follow: follow, After: after}, func(record audit.Record) bool {
+				after = record.Seq
+				return yield(record, nil)
+			})
+			// Whoever follows the log goes on after a restart.
+			if err != nil && ctx.Err() == nil && (!follow || first && !errors.Is(err, control.ErrHungUp)) {
+				yield(audit.Record{}, err)
 				return
 			}
+			if !more || !follow {
+				return
+			}
+			time.Sleep(time.Second)
 		}
 	}
+}
+
+func listEvents(ctx context.Context, query control.LogQuery, visit func(audit.Record) bool) (more bool, err error) {
+	c, err := connectToService()
+	if err != nil {
+		return true, err
+	}
+	defer c.Close()
+	defer context.AfterFunc(ctx, c.Close)()
+	for notice, err := range c.List(control.Request{Log: &query}) {
+		record := audit.Record{Line: notice.Line, File: c.Log}
+		if err == nil {
+			err = json.Unmarshal(notice.Line, &record.Event)
+		}
+		if err != nil || !visit(record) {
+			return err != nil && ctx.Err() == nil, err
+		}
+	}
+	return true, nil
 }

@@ -114,7 +114,7 @@ __noinline int report(struct report *r)
 	bool crowded = bpf_ringbuf_query(&events, RING_UNREAD) > bpf_ringbuf_query(&events, RING_SIZE) / 2;
 	tally->burst = crowded ? tally->burst + 1 : 0;
 	if (tally->burst <= MAX_BURST && send(r, bpf_get_current_task_btf()))
-		tally->sent++;
+		__sync_fetch_and_add(r->event.cause == CAUSE_MADE ? &tally->made : &tally->sent, 1);
 	else if (r->event.cause != CAUSE_MADE)
 		__sync_fetch_and_add(&tally->lost, 1);
 	return 0;

@@ -10,12 +10,16 @@ struct {
 	__type(value, u64);
 } commands SEC(".maps");
 
+// While a restart replaces the programs, both sets are called. The entry for pid 0 says which is to report.
+volatile const u64 this_load;
+
 static __always_inline u64 run_of(u64 domain)
 {
-	u32 maker = peek(landlock_hierarchy, domain, details, pid, numbers[0].nr);
-	u64 *run = bpf_map_lookup_elem(&commands, &maker);
+	u32 maker = peek(landlock_hierarchy, domain, details, pid, numbers[0].nr), nobody = 0;
+	u64 *run = maker ? bpf_map_lookup_elem(&commands, &maker) : 0;
+	u64 *active = run ? bpf_map_lookup_elem(&commands, &nobody) : 0;
 
-	return run ? *run : 0;
+	return run && active && *active == this_load ? *run : 0;
 }
 
 // Every change goes to the broker, so Landlock is left only with reads.

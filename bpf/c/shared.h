@@ -159,7 +159,8 @@ struct event {
 };
 
 struct tally {
-	u64 sent, lost;
+	u64 sent, lost; // refusals
+	u64 made;       // events of the other kind that were sent
 	u64 burst; // events since the buffer was last half empty
 };
 
@@ -176,7 +177,18 @@ struct {
 	__type(value, struct tally);
 } tallies SEC(".maps");
 
-// Keepsakes are what the service needs after a restart and must not write to a file. No program reads them.
+// The next two are for the service, after a restart. No program reads them.
+
+// How many of a run's refusals the log has.
+struct {
+	__uint(type, MAP_HASH);
+	__uint(max_entries, 8192);
+	__uint(map_flags, MAP_ALLOCATES_LATE);
+	__type(key, u64);
+	__type(value, u64);
+} logged SEC(".maps");
+
+// What must not be written to a file.
 struct keepsake_key { u64 run, part; };
 struct {
 	__uint(type, MAP_HASH);

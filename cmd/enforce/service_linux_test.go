@@ -188,7 +188,7 @@ func TestARunCannotReachTheService(t *testing.T) {
 }
 
 func TestARunOutlivesTheService(t *testing.T) {
-	for _, sig := range []syscall.Signal{unix.SIGKILL, unix.SIGTERM} {
+	for _, sig := range []syscall.Signal{unix.SIGKILL, unix.SIGTERM, unix.SIGUSR1} {
 		s := newServed(t)
 		before := s.Guarded()
 		command := s.Command("enforce", "run", "--audit", s.Log, "--", "bash", "-c", `exec 2>/dev/null; echo ready; read
@@ -301,6 +301,8 @@ func TestTheServiceRefusesToShare(t *testing.T) {
 		"another service uses":       {"--socket", s.Home + "/socket"},
 		"is not a socket":            {"--socket", s.Home + "/file"},
 		"others than root can write": {"--socket", s.Home + "/socket", "--state", s.Home + "/open"},
+		"another file with --audit":  {"--socket", s.Home + "/socket", "--state", s.Home + "/state", "--audit", s.Home + "/open/log"},
+		"reading a policy":           {"--policy", s.Home + "/absent"},
 		"there is no entry":          {"--entry", "kprobe"},
 	} {
 		if output, err := s.command(flags...).CombinedOutput(); err == nil || !strings.Contains(string(output), want) {
@@ -357,5 +359,42 @@ func TestAKernelThatPreemptsGetsHooksThatAreNeverSkipped(t *testing.T) {
 	defer l.Shell("echo voluntary > " + mode + "; umount /sys/kernel/debug")
 	if hello := newServed(t).service.Hello; hello.Entry == bpf.Wrapper || !strings.Contains(hello.Lacking, "preempts") {
 		t.Errorf("%+v", hello)
+	}
+}
+
+// However the service goes away, each denial is in both logs: as an event, or in the count of a lost one.
+func TestRestartingTheServiceUnderAFlood(t *testing.T) {
+	lab.NeedTools(t, "python3")
+	s := newServed(t)
+	if s.service.Entry == "" {
+		lab.Need(t, "reports", errors.New(s.service.Lacking))
+	}
+	run := supervise(s.Lab, `python3 -Suc 'import os
+folder, count = os.open("../.ssh", os.O_PATH), 0
+print()
+while not os.path.exists("enough"):
+    try: os.open("key", os.O_NOFOLLOW, dir_fd=folder)
+    except PermissionError: count += 1
+print(count)'`)
+	run.line()
+	for _, sig := range []syscall.Signal{unix.SIGUSR1, unix.SIGKILL} {
+		s.Await("denials arrive", func() bool { return s.liveRuns(0)[0].Denials > 0 })
+		s.service.Stop(sig)
+		s.start()
+	}
+	s.Write(map[string]string{"project/enough": ""})
+	count := run.pid()
+	run.rest()
+	for name, events := range map[string][]audit.Event{"the user's": s.Events(audit.Filter{}), "the service's": s.central(audit.Filter{})} {
+		logged := 0
+		for _, e := range events {
+			if e.Op == audit.Lost || strings.HasSuffix(e.Target, "/key") {
+				logged += e.Denials()
+			}
+		}
+		// The one denial that is under way at a restart can be reported twice. So can the last event before a kill, with its repeats.
+		if logged < count || name == "the user's" && logged > count+2 {
+			t.Errorf("%s log accounts for %d of %d denials", name, logged, count)
+		}
 	}
 }

@@ -79,6 +79,8 @@ type Broker struct {
 
 	// names keeps a name from changing its type while a rename or a bind relies on it.
 	names sync.RWMutex
+	// marking keeps two threads from being given the same number.
+	marking sync.Mutex
 	// narrowed is the thread that has just been given a loopback address for a wildcard, and does not listen yet.
 	narrowed atomic.Uint32
 	owned    registry

@@ -37,8 +37,8 @@ type response struct {
 
 // addition is the kernel's struct seccomp_notif_addfd.
 type addition struct {
-	id                                 uint64
-	_, source, _, newDescriptorOptions uint32
+	id                                            uint64
+	options, source, number, newDescriptorOptions uint32
 }
 
 // call is one system call that waits for its answer.
@@ -115,8 +115,10 @@ func (c *call) release(fd int) {
 
 // give makes a copy of our descriptor the call's result. It does not answer in
 // the same step: interrupted, that form would return descriptor 0 to the caller.
-func (c *call) give(fd, openFlags int) (err error) {
-	add := addition{id: c.id, source: uint32(fd), newDescriptorOptions: uint32(openFlags & unix.O_CLOEXEC)}
+func (c *call) give(fd, openFlags int) error { return c.add(addition{source: uint32(fd)}, openFlags) }
+
+func (c *call) add(add addition, openFlags int) (err error) {
+	add.id, add.newDescriptorOptions = c.id, uint32(openFlags&unix.O_CLOEXEC)
 	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 		c.value, err = ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&add))
 	}

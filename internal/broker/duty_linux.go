@@ -9,7 +9,7 @@ type Duty uint8
 const (
 	// Alone is every call.
 	Alone Duty = iota
-	// ExceptTreeReads leaves to Landlock the plain reads that start at an open folder, as in a walk
+	// ExceptTreeReads leaves to Landlock the plain reads that start at a granted folder, as in a walk
 	// through a tree. Other reads may be of a file that no grant covers, and only the broker could open it.
 	ExceptTreeReads
 	// ExceptSignals leaves signals to the hooks.
@@ -35,8 +35,7 @@ func (t *table) cut(duty Duty) *table {
 		t[number].cases = append(cases, t[number].cases...)
 	}
 	if duty == ExceptTreeReads {
-		// AT_FDCWD is negative. Landlock cannot let a folder be listed without those beneath it.
-		first(unix.SYS_OPENAT, when(allow, masked(0, 1<<31, 0), masked(2, changingFlags|unix.O_DIRECTORY, 0)))
+		t.leaveTreeReads()
 	}
 	if duty >= ExceptSignals {
 		t.set(handling{}, unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO, unix.SYS_PIDFD_SEND_SIGNAL)

@@ -29,6 +29,9 @@ func (c *call) open(at int, address uint64, flags int, mode uint32) error {
 	if err != nil {
 		return err
 	}
+	if flags&unix.O_PATH != 0 {
+		return c.pin(at, name, flags)
+	}
 	op := policy.Read
 	if flags&(unix.O_ACCMODE|unix.O_TRUNC|temporaryFile) != 0 {
 		op = policy.Write
@@ -139,7 +142,7 @@ func (c *call) openExisting(op policy.Op, n *node, flags int, mode uint32) error
 			fd, err = held, nil
 		}
 	}
-	if err != nil {
+	if err != nil || c.needsMark(n) && c.giveMarked(fd, flags) {
 		return err
 	}
 	return c.give(fd, flags)

@@ -168,6 +168,10 @@ func (c *call) setOwner(owner fileOwner, err error) error {
 
 func (c *call) fcntl() error {
 	switch c.int(1) {
+	case unix.F_DUPFD:
+		return c.duplicate(c.int(2), 0)
+	case unix.F_DUPFD_CLOEXEC:
+		return c.duplicate(c.int(2), unix.O_CLOEXEC)
 	case unix.F_SETFL:
 		return c.signalOnInput(c.setFlags)
 	case unix.F_SETOWN:

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,9 +26,11 @@ const (
 	maxShownArguments = 1 << 10
 )
 
+func isRunID(id string) bool { return len(id) == runIDLength && strings.Trim(id, runIDDigits) == "" }
+
 func (s *session) check(b *control.Begin) error {
 	switch {
-	case len(b.Run) != runIDLength || strings.Trim(b.Run, runIDDigits) != "":
+	case !isRunID(b.Run):
 		return errors.New("a run's id must be a ULID")
 	case b.UID != s.uid() && s.uid() != 0 || s.joined != nil && s.joined.uid != b.UID:
 		return errors.New("a run must be in the name of the user whom it runs as")
@@ -136,78 +137,6 @@ func (s *session) confine(r *run, b *control.Begin, imposed policy.Files) (err e
 
 func redactorOf(keepsake []byte) secret.Redactor {
 	return secret.RedactorOf(strings.Split(string(keepsake), "\x00"))
-}
-
-// impose compiles a run's rules with these added, and gives them to the kernel.
-func (r *run) impose(imposed policy.Files) error {
-	c := r.collector
-	// One at a time, or a user's runs could each take all that is left of the quota.
-	compiling := &c.compiling[r.Owner%len(c.compiling)]
-	compiling.Lock()
-	defer compiling.Unlock()
-	c.mu.Lock()
-	room := c.left(r.Owner).plus(1, r.usage)
-	c.mu.Unlock()
-	rules, weight, err := r.Snapshot.Compile(imposed, room.bytes)
-	if err == nil && c.Entry.Decides() {
-		err = c.kernel.SetRules(r.Ticket, bpf.Run{
-			Rules: rules, Share: r.Share, Workspace: r.Snapshot.Host.Workspace, UID: r.UID, SupervisorUID: r.Owner, Room: room.entries,
-		})
-	}
-	if errors.Is(err, host.ErrTooLarge) || errors.Is(err, bpf.ErrNoRoom) || c.kernel.Size(r.Ticket) > room.entries {
-		return fmt.Errorf("the runs of user %d would have more rules than one user may; end some, or use fewer rules", r.Owner)
-	} else if err != nil {
-		return err
-	}
-	r.rules.Store(rules)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	now := usage{runs: 1, entries: c.kernel.Size(r.Ticket), bytes: weight}
-	c.give(r.Owner, r.usage.plus(-1, now))
-	r.usage, r.Imposed = now, imposed
-	return nil
-}
-
-// imposedOn returns the machine's rules for a user. A rule on ~ also covers the
-// account's real home, so that setting HOME does not lift it.
-func (c *Collector) imposedOn(uid int) (files policy.Files, err error) {
-	if c.Imposed == nil {
-		return files, nil
-	}
-	system, err := c.Imposed()
-	if err != nil || len(system.Deny)+len(system.Protect) == 0 {
-		return files, err
-	}
-	home := host.LookupAccount(strconv.Itoa(uid)).Home
-	expand := func(patterns []policy.Pattern) []policy.Pattern {
-		expanded := slices.Clone(patterns)
-		for _, pattern := range patterns {
-			if rest, ok := strings.CutPrefix(string(pattern), "~"); ok && strings.HasPrefix(home, "/") {
-				expanded = append(expanded, policy.Literal(home)+policy.Pattern(rest))
-			}
-		}
-		return expanded
-	}
-	return policy.Files{Deny: expand(system.Deny), Protect: expand(system.Protect)}, nil
-}
-
-// Reload gives live runs the machine's present rules, where hooks alone hold them.
-// It returns the runs that keep the rules that they had.
-func (c *Collector) Reload() (kept []string, err error) {
-	if _, err = c.imposedOn(0); err != nil {
-		return nil, err
-	}
-	for _, r := range c.list() {
-		imposed, err := c.imposedOn(r.Owner)
-		if r.life.Lock(); !r.ended {
-			wholly := err == nil && r.Snapshot != nil && c.Entry.Decides() && r.impose(imposed) == nil && c.save(r) == nil && r.Share == bpf.NoFiles
-			if !wholly {
-				kept = append(kept, r.Run)
-			}
-		}
-		r.life.Unlock()
-	}
-	return kept, nil
 }
 
 func (s *session) resume(ticket bpf.Ticket) (*run, error) {

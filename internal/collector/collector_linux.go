@@ -48,10 +48,10 @@ type Collector struct {
 	lock    *os.File
 	log     *audit.Writer
 	kernel  *bpf.Kernel
-	reading sync.WaitGroup
-	working sync.WaitGroup
 	stop    chan struct{}
 	orphans chan struct{} // a run has lost its connection
+
+	reading, watching, working sync.WaitGroup
 
 	compiling [16]sync.Mutex // by user
 
@@ -70,7 +70,7 @@ func Open(config Config) (*Collector, error) {
 	}
 	err := c.lockState()
 	if err == nil && c.Log != "" {
-		c.log, err = audit.Open(c.Log)
+		c.log, err = openLog(c.Log)
 	}
 	if err == nil {
 		err = c.adopt()
@@ -82,13 +82,13 @@ func Open(config Config) (*Collector, error) {
 	if c.kernel != nil {
 		c.reading.Go(func() { c.warn(c.kernel.Read(c.handle)) })
 	}
-	c.working.Go(c.watch)
+	c.watching.Go(c.watch)
 	return c, nil
 }
 
 func (c *Collector) attach() error {
 	if len(c.Entries) == 0 {
-		c.Lacking = errors.New("it was told to attach nothing")
+		c.Lacking = errors.New("--entry leaves it nowhere to attach")
 		return nil
 	}
 	pins, err := bpf.PinFolder(c.State)
@@ -106,28 +106,29 @@ func (c *Collector) attach() error {
 // Close stops serving. Live runs stay confined, for the next Collector to adopt;
 // if there are none, nothing is left attached. It returns how many there are.
 func (c *Collector) Close() (live int, err error) {
+	close(c.stop)
+	c.watching.Wait()
+	c.reap()
+	// In this order, whatever has been taken from the kernel is also passed on.
+	if c.kernel != nil {
+		c.kernel.StopReading()
+		c.reading.Wait()
+	}
 	c.mu.Lock()
 	c.closed = true
 	for s := range c.sessions {
-		_ = s.file.Close() // its writes do not matter any more
+		s.hangUp()
 	}
 	c.mu.Unlock()
-	close(c.stop)
 	c.working.Wait()
 	c.reap()
-	c.drain()
-	if c.kernel != nil {
-		c.kernel.Close()
-		c.reading.Wait()
-	}
 	for _, r := range c.list() {
-		err = errors.Join(err, r.folder.Flush(), c.save(r))
+		err = errors.Join(err, r.folder.Flush(), r.writeSkipped(), c.save(r))
 		live++
 	}
 	if live == 0 {
 		err = bpf.Unpin(c.State)
 	}
-	c.kernel = nil
 	c.release()
 	return live, err
 }
@@ -145,12 +146,6 @@ func (c *Collector) release() {
 func (c *Collector) warn(err error) {
 	if err != nil && c.Warn != nil {
 		c.Warn(err)
-	}
-}
-
-func (c *Collector) drain() {
-	if c.kernel != nil {
-		c.kernel.Drain()
 	}
 }
 

@@ -22,8 +22,9 @@ func (u usage) plus(sign int, more usage) usage {
 // take adds to a user's usage, unless that would pass the quota. It needs c.mu, as left and give do.
 func (c *Collector) take(uid int, more usage) error {
 	left := c.left(uid).plus(-1, more)
-	if more.connections > 0 && left.connections < 0 && uid != 0 || more.runs > 0 && left.runs < 0 || more.readers > 0 && left.readers < 0 {
-		return fmt.Errorf("user %d has as many runs or readers as one user may (%d and %d); end some", uid, quota.runs, quota.readers)
+	if more.connections > 0 && left.connections < 0 && uid != 0 || more.runs > 0 && left.runs < 0 ||
+		more.readers > 0 && left.readers < 0 || more.bytes > 0 && left.bytes < 0 {
+		return fmt.Errorf("user %d has as many runs (%d), readers (%d) or rules as one user may; end some", uid, quota.runs, quota.readers)
 	}
 	c.give(uid, usage{}.plus(-1, more))
 	return nil

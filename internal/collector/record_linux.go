@@ -34,8 +34,8 @@ type record struct {
 	Snapshot *host.Snapshot `json:"snapshot,omitzero"`
 	Share    bpf.Share      `json:"share"`
 	Imposed  policy.Files   `json:"imposed"`
-	// Lost is how many dropped events the log has been told of.
-	Lost uint64 `json:"lost"`
+	// Done is the supervisor's last request that has been carried out.
+	Done uint64 `json:"done"`
 }
 
 var bootID = sync.OnceValue(func() string {
@@ -71,6 +71,9 @@ func (c *Collector) readRecords(tidy bool) (runs []*run, err error) {
 	files, err := os.ReadDir(c.records())
 	for _, file := range files {
 		name := filepath.Join(c.records(), file.Name())
+		if id, _, _ := strings.Cut(file.Name(), ".json"); !isRunID(id) {
+			continue // it is not ours
+		}
 		var stored record
 		data, failed := os.ReadFile(name)
 		if err = errors.Join(err, failed); failed != nil {
@@ -88,21 +91,21 @@ func (c *Collector) readRecords(tidy bool) (runs []*run, err error) {
 	return runs, err
 }
 
-// adopt attaches, and takes over the runs on record. It never detaches hooks that a live run relies on.
+// adopt attaches, and takes over the runs on record. It never detaches programs that a run relies on.
 func (c *Collector) adopt() error {
 	runs, err := c.readRecords(true)
 	if err != nil {
 		return err
 	}
-	hooked := slices.DeleteFunc(slices.Clone(runs), func(r *run) bool { return r.Guard != "bpf" || r.Boot != bootID() })
-	if slices.ContainsFunc(hooked, func(r *run) bool { return r.Layout != bpf.Layout && r.live() }) {
+	relying := slices.DeleteFunc(slices.Clone(runs), func(r *run) bool { return r.Snapshot == nil || r.Boot != bootID() })
+	if slices.ContainsFunc(relying, func(r *run) bool { return r.Layout != bpf.Layout && r.live() }) {
 		return errors.New("runs of another version of enforce are live, and stay confined; let them end, then start the service")
 	}
-	if len(hooked) > 0 {
-		c.Entries, c.Required = slices.DeleteFunc(slices.Clone(c.Entries), func(e bpf.Entry) bool { return !e.Decides() }), true
+	if len(relying) > 0 {
+		c.Entries = slices.DeleteFunc(slices.Clone(c.Entries), func(e bpf.Entry) bool { return e.Decides() != (relying[0].Guard == "bpf") })
 	}
-	if err = c.attach(); len(hooked) > 0 && c.kernel == nil {
-		return fmt.Errorf("%d runs stay confined by hooks that it cannot take over: %w", len(hooked), c.Lacking)
+	if err = c.attach(); len(relying) > 0 && c.kernel == nil {
+		return fmt.Errorf("%d runs rely on programs in the kernel that it cannot take over, and stay confined: %w", len(relying), c.Lacking)
 	} else if err != nil {
 		return errors.Join(err, c.unpinUnless(len(runs) > 0))
 	}
@@ -146,6 +149,7 @@ func (r *run) recompile() error {
 		return err
 	}
 	r.rules.Store(rules)
+	r.account.logged = c.kernel.Logged(r.Ticket)
 	r.redactor = redactorOf(c.kernel.Keepsake(r.Ticket))
 	r.usage.entries, r.usage.bytes = c.kernel.Size(r.Ticket), weight
 	c.give(r.Owner, usage{entries: -r.usage.entries, bytes: -weight})

@@ -24,7 +24,7 @@ type run struct {
 	folder    audit.Folder
 	outbox    outbox
 	denials   atomic.Int64
-	done      uint64 // the supervisor's last request
+	account   account
 
 	life  sync.Mutex // held to change its rules, to save it or to end it
 	saved bool
@@ -39,7 +39,8 @@ type run struct {
 
 func (c *Collector) newRun(stored record) *run {
 	r := &run{record: stored, collector: c, outbox: outbox{changed: make(chan struct{}, 1)}}
-	r.folder.Write, r.folder.Failed = r.write, r.fail
+	r.folder.Write, r.folder.Failed = r.writeReported, r.fail
+	r.account.room, r.account.filled = maxBurst, time.Now()
 	r.denials.Store(int64(stored.Denials))
 	return r
 }
@@ -62,7 +63,7 @@ func (r *run) write(e audit.Event) error {
 // fail has the supervisor end the run.
 func (r *run) fail(err error) {
 	if err != nil {
-		r.outbox.add(control.Notice{Error: oneLine(err)})
+		r.outbox.fail(oneLine(err))
 	}
 }
 
@@ -76,40 +77,15 @@ func (c *Collector) handle(event bpf.Event) {
 	}
 	if made := event.Made(); made != "" {
 		r.outbox.add(control.Notice{Made: []byte(made)})
+		r.account.made.Add(1)
 		return
 	}
 	d := event.Denial(r.rules.Load()).Redacted(r.redactor)
 	e := d.Event()
 	e.Time = event.Time()
 	r.denials.Add(1)
-	r.fail(r.folder.Add(e))
 	r.outbox.add(control.Notice{Denial: control.NewDenial(d, e.Time)})
-}
-
-// countLost records the events that the kernel has had to drop.
-func (r *run) countLost() error {
-	c := r.collector
-	r.life.Lock()
-	defer r.life.Unlock()
-	if r.Snapshot == nil || c.kernel == nil || r.ended {
-		return nil
-	}
-	total := c.kernel.Lost(r.Ticket)
-	if total <= r.Lost {
-		return nil
-	}
-	count := total - r.Lost
-	r.Lost = total
-	r.denials.Add(int64(count))
-	r.outbox.addLost(count)
-	return errors.Join(r.write(audit.LostEvents(int(count), "the kernel's buffer was full")), c.save(r))
-}
-
-func (r *run) drain() error {
-	if r.Snapshot != nil {
-		r.collector.drain()
-	}
-	return errors.Join(r.folder.Flush(), r.countLost())
+	r.fail(r.folder.Add(e))
 }
 
 func (r *run) obey(request control.Request) error {
@@ -117,7 +93,7 @@ func (r *run) obey(request control.Request) error {
 	case request.Event != nil:
 		return r.accept(*request.Event)
 	case request.Drain:
-		return r.drain()
+		return r.settle()
 	case request.End != nil:
 		r.collector.remove(r, request.End.Survivors)
 	}
@@ -129,11 +105,12 @@ func (r *run) accept(e audit.Event) error {
 	if e.Op == audit.Admin || !slices.Contains(audit.Ops, e.Op) || !slices.Contains([]audit.Decision{audit.Allow, audit.Deny, audit.DryRun}, e.Decision) {
 		return errors.New("a run cannot have such an event")
 	}
-	if e.Decision == audit.Deny && e.Op != audit.Limit {
-		r.denials.Add(int64(max(e.Count, 1)))
-	}
+	r.denials.Add(int64(e.Denials()))
 	e.Time = within(e.Time, r.Started)
-	return r.write(e)
+	if e.Op == audit.Exit { // it is to be the last
+		return errors.Join(r.writeSkipped(), r.write(e))
+	}
+	return r.writeWithinBudget(e)
 }
 
 // within keeps a moment that a caller names between the earliest one and now.

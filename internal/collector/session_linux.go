@@ -1,6 +1,7 @@
 package collector
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -16,8 +17,12 @@ import (
 	"enforce/internal/text"
 )
 
-// patience bounds each wait for a caller that has no run yet.
-const patience = 2 * time.Minute
+const (
+	// patience bounds each wait for a caller that has no run yet.
+	patience = 2 * time.Minute
+	// lastWrites is how long a supervisor has to take what waits for it when we hang up.
+	lastWrites = 2 * time.Second
+)
 
 // session is one connection.
 type session struct {
@@ -27,6 +32,8 @@ type session struct {
 	peer   unix.Ucred // who connected
 	sender unix.Ucred // who wrote what was read last
 	joined *joiner
+	// unended is the bytes since the last line end, and charged the most there have been.
+	unended, charged int
 }
 
 // Serve takes over a connection, which must not block and must have SO_PASSCRED set.
@@ -66,7 +73,7 @@ func (s *session) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.sessions, s)
-	s.give(s.uid(), usage{connections: 1})
+	s.give(s.uid(), usage{connections: 1, bytes: s.charged})
 }
 
 // Read notes who wrote the data. The kernel never joins two senders' data in one read.
@@ -86,7 +93,33 @@ func (s *session) Read(data []byte) (n int, err error) {
 			s.sender = *sender
 		}
 	}
-	return n, nil
+	return n, s.charge(data[:n])
+}
+
+// charge counts a long message against the user's quota for as long as its buffer lives.
+func (s *session) charge(data []byte) error {
+	const free = 64 << 10
+	s.unended += len(data)
+	more := s.unended - free - s.charged
+	if end := bytes.LastIndexByte(data, '\n'); end >= 0 {
+		s.unended = len(data) - end - 1
+	}
+	if more <= 0 || more <= len(data) && bytes.Count(data, []byte("\n")) > 1 { // many short ones
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err := s.take(s.uid(), usage{bytes: more})
+	if err == nil {
+		s.charged += more
+	}
+	return err
+}
+
+// hangUp ends the reading side, and so the session once it has had its last word.
+func (s *session) hangUp() {
+	_ = s.file.SetReadDeadline(time.Now()) // it fails only once the file is closed
+	_ = s.file.SetWriteDeadline(time.Now().Add(lastWrites))
 }
 
 func (s *session) tell(notice control.Notice) error {
@@ -112,22 +145,19 @@ func (s *session) converse() error {
 	if s.confined(proc.PID(s.peer.Pid)) {
 		return errors.New("it answers no process of a run")
 	}
-	imposed, err := s.imposedOn(s.uid())
-	if err != nil {
-		return err
-	}
+	imposed, unknown := s.imposedOn(s.uid())
 	hello := &control.Hello{
 		Version: control.Version, Entry: s.Entry, Lacking: oneLine(s.Lacking), Log: s.Log, State: s.State, Deny: imposed.Deny, Protect: imposed.Protect,
 	}
 	if s.log != nil {
 		hello.Events = s.log.Last()
 	}
-	err = s.tell(control.Notice{Hello: hello})
+	err := s.tell(control.Notice{Hello: hello})
 	for requests := control.NewReader[control.Request](s); err == nil; {
 		var request control.Request
-		_ = s.file.SetReadDeadline(time.Now().Add(patience))
+		tardy := time.AfterFunc(patience, s.hangUp)
 		request, err = requests.Read()
-		_ = s.file.SetReadDeadline(time.Time{})
+		tardy.Stop()
 		var r *run
 		switch {
 		case err != nil:
@@ -135,6 +165,8 @@ func (s *session) converse() error {
 			if s.joined, err = s.vet(s.sender); err == nil {
 				err = s.tell(control.Notice{Joined: true})
 			}
+		case request.Begin != nil && unknown != nil:
+			return unknown
 		case request.Begin != nil:
 			r, err = s.begin(request.Begin, imposed)
 		case request.Resume != 0:
@@ -178,7 +210,7 @@ func (s *session) attend(r *run, requests control.Reader[control.Request]) {
 		r.outbox.deliver(s.file, greeting)
 	}()
 	defer func() {
-		_ = s.file.SetWriteDeadline(time.Now().Add(patience))
+		_ = s.file.SetWriteDeadline(time.Now().Add(lastWrites))
 		r.outbox.hangUp()
 		<-delivered
 		s.orphan(r)
@@ -188,11 +220,16 @@ func (s *session) attend(r *run, requests control.Reader[control.Request]) {
 		if err != nil {
 			return
 		}
-		if request.Number > r.done { // otherwise it was sent again
-			r.fail(r.obey(request))
-			r.done = request.Number
+		if request.Number > r.Done { // otherwise it was sent again
+			if err = r.obey(request); errors.Is(err, errStopping) {
+				return
+			}
+			r.fail(err)
+			r.life.Lock()
+			r.Done = request.Number
+			r.life.Unlock()
 		}
-		if r.outbox.acknowledge(r.done); request.End != nil {
+		if r.outbox.acknowledge(r.Done); request.End != nil {
 			return
 		}
 	}

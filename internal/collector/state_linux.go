@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"enforce/audit"
 	"enforce/internal/host"
 	"enforce/policy"
 )
@@ -57,6 +58,17 @@ func takeLock(state string) (*os.File, error) {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return lock, nil
+}
+
+// openLog refuses a place where somebody else could change the log, or could lead us to another file.
+func openLog(name string) (*audit.Writer, error) {
+	for _, file := range []string{filepath.Dir(name), name, name + ".lock"} {
+		var stat unix.Stat_t
+		if unix.Stat(file, &stat) == nil && (int(stat.Uid) != os.Geteuid() || stat.Mode&0o002 != 0 && stat.Mode&unix.S_ISVTX == 0) {
+			return nil, fmt.Errorf("others than root can write to %s; choose another file with --audit", file)
+		}
+	}
+	return audit.Open(name)
 }
 
 func (c *Collector) unlockState() {

@@ -11,8 +11,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// patience bounds each wait for a service that is connected.
-const patience = time.Minute
+const (
+	// patience bounds each wait for a service that is connected.
+	patience = 20 * time.Second
+	// restartPatience is how long a caller waits for the service to come back.
+	restartPatience = 3 * time.Second
+	redialPause     = 50 * time.Millisecond
+)
+
+var errSilent = errors.New("the service is not answering")
 
 // ErrAbsent says that there is no socket, and so no service.
 var ErrAbsent = errors.New("there is no service")
@@ -32,7 +39,11 @@ func Socket(path string) Dialer {
 		}
 		if err = connect(fd, path); err != nil {
 			_ = unix.Close(fd)
-			return nil, fmt.Errorf("the service at %s cannot be reached: %w; start it again, or remove that file to do without it", path, err)
+			fix := "start it again, or remove that file to do without it"
+			if !errors.Is(err, unix.ECONNREFUSED) {
+				fix = "a run cannot reach it; otherwise check ENFORCE_SOCKET, and the permissions on the way"
+			}
+			return nil, fmt.Errorf("the service at %s cannot be reached: %w; %s", path, err, fix)
 		}
 		return os.NewFile(uintptr(fd), path), nil
 	}
@@ -64,8 +75,20 @@ type Connection struct {
 	notices Reader[Notice]
 }
 
-// Connect returns once the service has said hello.
+// Connect returns once the service has said hello. It waits a little for one that is restarting.
 func Connect(dial Dialer) (*Connection, error) {
+	for deadline := time.Now().Add(restartPatience); ; time.Sleep(redialPause) {
+		c, err := connectOnce(dial)
+		if restarting := errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, ErrHungUp); !restarting || time.Now().After(deadline) {
+			return c, err
+		}
+	}
+}
+
+// ErrHungUp says that the service has stopped in the middle of a conversation.
+var ErrHungUp = errors.New("the service closed the connection; see its messages")
+
+func connectOnce(dial Dialer) (*Connection, error) {
 	file, err := dial()
 	if err != nil {
 		return nil, err
@@ -94,8 +117,10 @@ func (e refusedError) Error() string { return "the service: " + string(e) }
 func (c *Connection) read() (Notice, error) {
 	notice, err := c.notices.Read()
 	switch {
-	case errors.Is(err, io.EOF):
-		return notice, errors.New("the service closed the connection; see its messages")
+	case errors.Is(err, io.EOF) || errors.Is(err, unix.ECONNRESET):
+		return notice, ErrHungUp
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return notice, fmt.Errorf("%w at %s; see whether it is stopped, and restart it", errSilent, c.file.Name())
 	case err != nil:
 		return notice, fmt.Errorf("listening to the service: %w", err)
 	case notice.Error != "":
@@ -122,7 +147,11 @@ func (c *Connection) List(request Request) iter.Seq2[Notice, error] {
 	return func(yield func(Notice, error) bool) {
 		_, _ = c.file.Write(Line(request)) // if this fails, the answer says why
 		for {
-			notice, err := c.read()
+			read := c.read // a log may have nothing of the caller's for a long time
+			if request.Status {
+				read = c.await
+			}
+			notice, err := read()
 			if notice.Last || !yield(notice, err) || err != nil {
 				return
 			}

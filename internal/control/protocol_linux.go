@@ -115,8 +115,8 @@ type Notice struct {
 	Denial *Denial `json:"denial,omitzero"`
 	// Made is a new entry of a shared folder.
 	Made []byte `json:"made,omitzero"`
-	// Lost counts refusals that will never be passed on.
-	Lost uint64 `json:"lost,omitzero"`
+	// Refusals is how many the kernel had made at a Drain. Those that have not come by now never will.
+	Refusals uint64 `json:"refusals,omitzero"`
 
 	Run  *RunStatus `json:"run,omitzero"`
 	Line []byte     `json:"line,omitzero"`

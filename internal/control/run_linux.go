@@ -11,13 +11,8 @@ import (
 	"enforce/internal/refusal"
 )
 
-const (
-	// maxUnsent bounds the bytes of events that wait for the service.
-	maxUnsent = 8 << 20
-	// restartPatience is how long a run that needs the service waits for it to come back.
-	restartPatience = 3 * time.Second
-	redialPause     = 50 * time.Millisecond
-)
+// maxUnsent bounds the bytes of events that wait for the service.
+const maxUnsent = 8 << 20
 
 // Listener hears what the service tells a run's supervisor, one thing at a time.
 type Listener interface {
@@ -40,6 +35,9 @@ type Run struct {
 	heard   time.Time   // when it last spoke, or went away
 	begun   *Begun
 	closed  bool
+	counted uint64 // the kernel's refusals that the Listener has heard of; only listen uses it
+	ending  bool
+	waited  time.Time     // since when some request has waited
 	early   []audit.Event // from before Begin
 	// pending are the lines of the requests after the one numbered done. The first sent of them are on their way.
 	pending         [][]byte
@@ -115,7 +113,7 @@ func (r *Run) Record(e audit.Event) {
 	case r.begun == nil:
 		r.early = append(r.early, e)
 	case r.unsent > maxUnsent && e.Op != audit.Exit:
-		r.dropped += max(e.Count, 1)
+		r.dropped += max(e.Denials(), 1)
 	default:
 		if r.dropped > 0 {
 			lost := audit.LostEvents(r.dropped, "the service fell behind")
@@ -127,6 +125,9 @@ func (r *Run) Record(e audit.Event) {
 }
 
 func (r *Run) enqueue(request Request) (number uint64) {
+	if len(r.pending) == 0 {
+		r.waited = time.Now()
+	}
 	request.Number = r.done + uint64(len(r.pending)) + 1
 	line := Line(request)
 	r.pending, r.unsent = append(r.pending, line), r.unsent+len(line)
@@ -143,14 +144,15 @@ func (r *Run) End(end End) error { return r.complete(Request{End: &end}) }
 func (r *Run) complete(request Request) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	number, asked := r.enqueue(request), time.Now()
+	number := r.enqueue(request)
+	r.ending = request.End != nil
 	for r.done < number {
-		left := time.Until(slices.MaxFunc([]time.Time{r.heard, asked}, time.Time.Compare).Add(patience))
+		left := time.Until(slices.MaxFunc([]time.Time{r.heard, r.waited}, time.Time.Compare).Add(patience))
 		if r.current == nil {
 			left = time.Until(r.heard.Add(restartPatience))
 		}
 		if left <= 0 || r.closed {
-			return errors.New("the service is not answering")
+			return errSilent
 		}
 		alarm := time.AfterFunc(left, func() { r.change(func() {}) })
 		r.changed.Wait()
@@ -209,11 +211,13 @@ func (r *Run) listen(c *Connection) {
 func (r *Run) hear(notice Notice) {
 	switch {
 	case notice.Denial != nil:
+		r.counted++
 		r.listener.Reported(notice.Denial.refusal(), notice.Denial.Time)
 	case notice.Made != nil:
 		r.listener.Made(string(notice.Made))
-	case notice.Lost > 0:
-		r.listener.Lost(notice.Lost)
+	case notice.Refusals > r.counted:
+		r.listener.Lost(notice.Refusals - r.counted)
+		r.counted = notice.Refusals
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -229,7 +233,7 @@ func (r *Run) reconnect() *Connection {
 	r.change(func() { r.current, r.sent, r.heard, closed = nil, 0, time.Now(), r.closed })
 	for pause := time.Duration(0); !closed; pause = redialPause {
 		time.Sleep(pause)
-		c, err := Connect(r.dial)
+		c, err := connectOnce(r.dial)
 		if err == nil {
 			if _, err = c.ask(Request{Resume: r.begun.Ticket}); err != nil {
 				c.Close()
@@ -239,6 +243,9 @@ func (r *Run) reconnect() *Connection {
 		r.change(func() {
 			if closed = r.closed; err == nil && !closed {
 				r.current, r.heard = c, time.Now()
+			}
+			if refused && c != nil && r.ending { // it had ended the run, and only its answer was lost
+				r.done, r.pending, closed = r.done+uint64(len(r.pending)), nil, true
 			}
 		})
 		switch {

@@ -30,7 +30,7 @@ var probes = map[string]func(target string) error{
 	"read-in-folder": func(target string) error {
 		folder, err := unix.Open(filepath.Dir(target), unix.O_PATH, 0)
 		if err == nil {
-			_, err = unix.Openat(folder, filepath.Base(target), unix.O_RDONLY, 0)
+			_, err = unix.Openat(folder, filepath.Base(target), unix.O_NOFOLLOW, 0)
 		}
 		return err
 	},

@@ -14,8 +14,11 @@ import (
 	"enforce/internal/control"
 )
 
-// ServiceConfig keeps a service's files in a folder.
+// ServiceConfig keeps a service's files in a folder, and makes its policy there if need be.
 func ServiceConfig(folder string, entry bpf.Entry) agent.Config {
+	if file, err := os.OpenFile(folder+"/system.toml", os.O_CREATE, 0o644); err == nil { // otherwise the service says what is wrong
+		_ = file.Close()
+	}
 	return agent.Config{
 		Socket: folder + "/control.sock", Audit: folder + "/central.jsonl", State: folder + "/state", Policy: folder + "/system.toml", Entry: string(entry),
 	}
