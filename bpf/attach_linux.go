@@ -49,7 +49,7 @@ func describe(entry Entry, load uint64, types *btf.Cache) (*ebpf.CollectionSpec,
 	for name, program := range spec.Programs {
 		function := "bpf_lsm_" + name
 		if entry == Wrapper {
-			function = "security_" + name
+			function = "security_" + strings.TrimSuffix(name, "_security")
 		}
 		var target *btf.Func
 		if err = kernel.TypeByName(function, &target); errors.Is(err, btf.ErrNotFound) && optionalHooks[name] {
@@ -99,7 +99,7 @@ func attach(spec *ebpf.CollectionSpec, few bool, mapFolder, linkFolder string, t
 		if !strings.HasPrefix(name, ".") { // the others are the programs' constants
 			m.Pinning = ebpf.PinByName
 		}
-		if few && name == "edges" {
+		if few && (name == "edges" || name == "makers") {
 			m.MaxEntries /= 8
 		}
 	}

@@ -23,7 +23,8 @@ func calls() *callTable {
 	t.set(hooksOpOP_TRUNCATE, unix.SYS_TRUNCATE)
 	t.set(hooksOpOP_METADATA, unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2, unix.SYS_FCHOWNAT, unix.SYS_UTIMENSAT,
 		unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_REMOVEXATTR, unix.SYS_LREMOVEXATTR)
-	t.set(hooksOpOP_CONNECT, unix.SYS_CONNECT, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG)
+	t.set(hooksOpOP_CONNECT, unix.SYS_CONNECT, unix.SYS_SENDTO, unix.SYS_SENDMSG)
+	t[unix.SYS_SENDMMSG] = hooksCall{Op: uint8(hooksOpOP_CONNECT), FlagsArgument: 2}
 	t.set(hooksOpOP_SIGNAL, unix.SYS_KILL) // the one that takes a group
 	t.addLegacyCalls()
 	return t

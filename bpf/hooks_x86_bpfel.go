@@ -104,7 +104,6 @@ type hooksIdentity struct {
 	Inode      uint64
 	Device     uint32
 	Generation uint32
-	Name       [16]uint8
 }
 
 type hooksKeepsakeKey struct {
@@ -193,12 +192,14 @@ type hooksMember struct {
 		Marks         uint32
 		MarksAbove    uint32
 		Names         uint64
-		Entry         uint64
 		Found         bool
+		InEntry       bool
 		IsEntry       bool
 		SettingsEntry bool
-		OffTree       bool
 		_             [4]byte
+		Entry         hooksIdentity
+		OffTree       bool
+		_             [7]byte
 		MatchedNames  uint64
 		Node          hooksNode
 	}
@@ -268,12 +269,14 @@ type hooksMember struct {
 		Marks         uint32
 		MarksAbove    uint32
 		Names         uint64
-		Entry         uint64
 		Found         bool
+		InEntry       bool
 		IsEntry       bool
 		SettingsEntry bool
-		OffTree       bool
 		_             [4]byte
+		Entry         hooksIdentity
+		OffTree       bool
+		_             [7]byte
 		MatchedNames  uint64
 		Node          hooksNode
 	}
@@ -331,8 +334,8 @@ type hooksRules struct {
 	Root            hooksNode
 	FullAccess      bool
 	BrokeredChanges bool
-	Offline         bool
 	AnyInterface    bool
+	_               [1]byte
 	Endpoints       [64]struct {
 		_       structs.HostLayout
 		Network [4]uint32
@@ -381,6 +384,7 @@ const (
 	hooksProgFileFcntl         = "file_fcntl"
 	hooksProgFileOpen          = "file_open"
 	hooksProgInodeFollowLink   = "inode_follow_link"
+	hooksProgInodeFreeSecurity = "inode_free_security"
 	hooksProgInodeRemoveAcl    = "inode_remove_acl"
 	hooksProgInodeRemovexattr  = "inode_removexattr"
 	hooksProgInodeSetAcl       = "inode_set_acl"
@@ -466,6 +470,7 @@ type hooksProgramSpecs struct {
 	FileFcntl         *ebpf.ProgramSpec `ebpf:"file_fcntl"`
 	FileOpen          *ebpf.ProgramSpec `ebpf:"file_open"`
 	InodeFollowLink   *ebpf.ProgramSpec `ebpf:"inode_follow_link"`
+	InodeFreeSecurity *ebpf.ProgramSpec `ebpf:"inode_free_security"`
 	InodeRemoveAcl    *ebpf.ProgramSpec `ebpf:"inode_remove_acl"`
 	InodeRemovexattr  *ebpf.ProgramSpec `ebpf:"inode_removexattr"`
 	InodeSetAcl       *ebpf.ProgramSpec `ebpf:"inode_set_acl"`
@@ -600,6 +605,7 @@ type hooksPrograms struct {
 	FileFcntl         *ebpf.Program `ebpf:"file_fcntl"`
 	FileOpen          *ebpf.Program `ebpf:"file_open"`
 	InodeFollowLink   *ebpf.Program `ebpf:"inode_follow_link"`
+	InodeFreeSecurity *ebpf.Program `ebpf:"inode_free_security"`
 	InodeRemoveAcl    *ebpf.Program `ebpf:"inode_remove_acl"`
 	InodeRemovexattr  *ebpf.Program `ebpf:"inode_removexattr"`
 	InodeSetAcl       *ebpf.Program `ebpf:"inode_set_acl"`
@@ -633,6 +639,7 @@ func (p *hooksPrograms) Close() error {
 		p.FileFcntl,
 		p.FileOpen,
 		p.InodeFollowLink,
+		p.InodeFreeSecurity,
 		p.InodeRemoveAcl,
 		p.InodeRemovexattr,
 		p.InodeSetAcl,

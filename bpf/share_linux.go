@@ -43,9 +43,13 @@ func ShareOf(rules *policy.Rules) Share {
 		case named > maxNamed:
 			return Everything
 		case expressible(line):
-		case line.Effect == policy.Protected, line.Effect == policy.Writable && files.ReadScope == policy.ReadAll:
+		case line.Effect == policy.Protected:
 			share = Changes
-		case line.Effect != policy.Readable || files.ReadScope != policy.ReadAll || policy.Within(line.Path, "/dev"):
+		case files.ReadScope != policy.ReadAll || policy.Within(line.Path, "/dev"): // then a grant also decides reads
+			return Everything
+		case line.Effect == policy.Writable:
+			share = Changes
+		case line.Effect != policy.Readable:
 			return Everything
 		}
 	}

@@ -41,6 +41,7 @@ func TestWhatHooksCannotSayGoesToTheBroker(t *testing.T) {
 		"write by glob, to read":   {files: policy.Files{Write: one("/data/*.csv"), ReadScope: system}, want: Everything},
 		"read by glob":             {files: policy.Files{Read: one("/data/*.csv"), ReadScope: system}, want: Everything},
 		"devices by glob":          {files: policy.Files{Read: one("/dev/video*")}, want: Everything},
+		"writing devices by glob":  {files: policy.Files{Write: one("/dev/video*")}, want: Everything},
 		"deny by glob":             {files: policy.Files{Deny: one("**/*.pem")}, want: Everything},
 		"deny two names":           {files: policy.Files{Deny: one("**/a/b")}, want: Everything},
 		"a deep path":              {files: policy.Files{Deny: one(strings.Repeat("/d", maxDepth+1))}, want: Everything},

@@ -52,7 +52,7 @@ func newTable(id uint32, rules *policy.Rules, share Share) *table {
 	t := &table{index: make(map[hooksEdge]*hooksNode, 512)}
 	t.rules = hooksRules{
 		Table: id, FullAccess: rules.Policy().Mode == policy.FullAccess, BrokeredChanges: share >= Changes,
-		Offline: !rules.BeyondLoopback(), AnyInterface: rules.Unrestricted(),
+		AnyInterface: rules.Unrestricted(),
 	}
 	for line := range rules.Lines() {
 		switch {

@@ -3,6 +3,7 @@ package bpf
 import (
 	"errors"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,7 +18,7 @@ type Supervisor struct {
 	mu     sync.Mutex // the hooks take one claim at a time
 }
 
-var errUnheard = errors.New("the kernel's hooks do not know this run")
+var errUnheard = errors.New("the kernel's hooks do not answer; check that kernel.ftrace_enabled is 1")
 
 // Claim declares an open file to be the run's. The run may then reach a socket,
 // reopen a file with the same access, and treat one opened with O_PATH as its own making.
@@ -33,7 +34,35 @@ func (s *Supervisor) Claim(fd int) error {
 	return errUnheard
 }
 
-// Made reports whether a run of this workspace made the open file, under its present name.
+// Watch calls failed if the hooks stop answering, as when root turns ftrace off. It claims
+// the descriptor over and over, so that must stay open until stop has returned.
+func (s *Supervisor) Watch(fd int, failed func(error)) (stop func()) {
+	const interval = 250 * time.Millisecond
+	var mu sync.Mutex
+	var timer *time.Timer
+	mu.Lock()
+	defer mu.Unlock()
+	timer = time.AfterFunc(interval, func() {
+		mu.Lock()
+		defer mu.Unlock()
+		if timer == nil {
+			return
+		}
+		if err := s.Claim(fd); errors.Is(err, errUnheard) {
+			failed(err)
+			return
+		}
+		timer.Reset(interval)
+	})
+	return func() {
+		mu.Lock()
+		defer mu.Unlock()
+		timer.Stop()
+		timer = nil
+	}
+}
+
+// Made reports whether a run of this workspace made the open file.
 func (s *Supervisor) Made(fd int) bool { return errors.Is(s.say(fd, unix.F_GETFL), unix.EALREADY) }
 
 func (s *Supervisor) say(fd, command int) error {

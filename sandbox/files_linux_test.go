@@ -241,6 +241,7 @@ func TestSharedFolders(t *testing.T) {
 		t.Cleanup(func() { b.Must(errors.Join(os.RemoveAll(theirs), os.RemoveAll(mine))) })
 		b.works(shell("mkdir "+mine+".new; mv "+mine+".new "+mine), defaults, "")
 		b.works(shell("echo later > "+mine+"/f; cat "+mine+"/f"), defaults, "later")
+		b.works(shell("exec 7> "+mine+".gone; rm "+mine+".gone; echo x > /dev/fd/7"), defaults, "")
 		stranger.refused(shell("rm "+mine+"/f"), defaults, policy.Delete)
 		b.refused(shell("touch "+theirs+"/f"), defaults, policy.Create)
 		b.works(shell("rm -r "+theirs), files(policy.Files{Write: patterns(policy.Pattern(folder))}), "")

@@ -81,7 +81,7 @@ func (r *run) register(g *guard, command warden.Command, own *cgroup.Group) (*cg
 	if r.result.Guard == BPF {
 		g.hooks = &bpf.Supervisor{Ticket: begun.Ticket}
 		if err = r.introduce(g.hooks, command); err != nil {
-			return nil, fmt.Errorf("the bpf guard: %w; restart the service, or use --guard broker", err)
+			return nil, fmt.Errorf("the bpf guard: %w", err)
 		}
 	}
 	if r.borrowsCgroup {

@@ -6,11 +6,16 @@ import (
 	"math/rand/v2"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"enforce/audit"
+	"enforce/internal/broker"
 	"enforce/internal/refusal"
 	"enforce/internal/secret"
+	"enforce/policy"
 )
 
 // journal records one run, for the logs and for the summary. It is the guard's observer.
@@ -23,6 +28,8 @@ type journal struct {
 	forward func(audit.Event)
 	// drain, if set, returns once the kernel's refusals so far have been Reported.
 	drain func() error
+	// expected knows which of the kernel's refusals the broker has brought about.
+	expected atomic.Pointer[broker.Broker]
 	// The service has the kernel's refusals already, so they are folded apart from the broker's.
 	brokered, reported audit.Folder
 
@@ -116,7 +123,16 @@ func (j *journal) append(e audit.Event) error {
 func (j *journal) Denied(d refusal.Denial) { j.add(&j.brokered, d, time.Time{}) }
 
 // Reported takes a refusal that the kernel has made.
-func (j *journal) Reported(d refusal.Denial, moment time.Time) { j.add(&j.reported, d, moment) }
+func (j *journal) Reported(d refusal.Denial, moment time.Time) {
+	if b := j.expected.Load(); b != nil && b.Provoked(d, moment) {
+		d.Probe = true
+	}
+	// The kernel asks whether a file may be made before it finds that the file is there, and then opens it.
+	if d.Op == policy.Create && unix.Faccessat(unix.AT_FDCWD, d.Target, unix.F_OK, unix.AT_SYMLINK_NOFOLLOW) == nil {
+		d.Probe = true
+	}
+	j.add(&j.reported, d, moment)
+}
 
 func (j *journal) add(folder *audit.Folder, d refusal.Denial, moment time.Time) {
 	d = d.Redacted(j.redactor)

@@ -156,7 +156,8 @@ var (
 		_ = unix.Sendto(fd, x, 0, to)
 		device, err := unix.GetsockoptString(fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
 		local, _ := unix.Getsockname(fd)
-		fmt.Print(device != "lo" && local.(*unix.SockaddrInet4).Port != 0)
+		filtered, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_LOCK_FILTER)
+		fmt.Print(device != "lo" && filtered == 0 && local.(*unix.SockaddrInet4).Port != 0)
 		return err
 	})
 	claimUser = onNumber("claim user", func(uid int) error {
@@ -222,6 +223,9 @@ func TestRulesOpenOneService(t *testing.T) {
 	rules := policy.Policy{Network: policy.Network{Allow: []policy.Endpoint{policy.Endpoint(one.address)}, Unix: patterns("~/socket")}}
 	b.works(connectStream(one.address), rules, "")
 	b.works(connectStream(file.address), rules, "")
+	b.service(unix.SOCK_STREAM, b.Home+"/temporary")
+	b.Shell("ln ~/temporary ~/linked; rm ~/temporary")
+	b.works(connectStream(b.Home+"/linked"), policy.Policy{Network: policy.Network{Unix: patterns("~/linked")}}, "")
 	b.refused(connectStream(other.address), rules, policy.Connect)
 	fullAccess := policy.Policy{Mode: policy.FullAccess, Network: policy.Network{Deny: []policy.Endpoint{policy.Endpoint(other.address)}}}
 	b.works(connectStream(one.address), fullAccess, "")
@@ -271,6 +275,13 @@ var (
 		server, err := net.Listen("tcp", ":0")
 		if err == nil {
 			_, err = net.Dial("tcp", fmt.Sprintf("[::1]:%d", server.Addr().(*net.TCPAddr).Port))
+		}
+		datagrams, failed := net.ListenPacket("udp", ":0")
+		if err = errors.Join(err, failed); err != nil {
+			return err
+		}
+		if err = actions["sendto"](fmt.Sprintf("[::1]:%d", datagrams.LocalAddr().(*net.UDPAddr).Port)); err == nil {
+			_, _, err = datagrams.ReadFrom(x)
 		}
 		return err
 	})

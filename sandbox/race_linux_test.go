@@ -135,3 +135,22 @@ func TestACommandCannotRaceAnAddress(t *testing.T) {
 		t.Errorf("output %q; reached: %v", output, s.reached())
 	}
 }
+
+var raceBind = action("race bind", func(string) error {
+	_, _ = os.Symlink(".", "link"), os.Symlink(".git/hooks", "spare")
+	return race(exchange("link", "spare"), func() bool {
+		fd, _ := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+		defer unix.Close(fd)
+		_ = os.Remove("socket")
+		return unix.Bind(fd, &unix.SockaddrUnix{Name: "link/socket"}) == nil
+	})
+})
+
+func TestACommandCannotRaceASocketFile(t *testing.T) {
+	b := newBench(t)
+	before := b.Guarded()
+	if _, output := b.run(raceBind(""), defaults); output != "met both: true" {
+		t.Errorf("output %.200q", output)
+	}
+	b.unchanged(before)
+}

@@ -227,6 +227,10 @@ func (r *run) guarded(ctx context.Context, w *warden.Warden, abi landlock.ABI, g
 		return err
 	}
 	defer answering.Close()
+	if g.hooks != nil {
+		r.journal.expected.Store(answering)
+		defer g.hooks.Watch(g.ruleset.FD, r.journal.Failed)()
+	}
 	if ctx.Err() != nil {
 		r.result.Status, r.result.ExitCode = Cancelled, exitCancelled
 		return nil

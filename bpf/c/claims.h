@@ -102,11 +102,12 @@ static __always_inline int hear_supervisor(struct file *file, u32 command, u64 r
 	if (uid != rules->supervisor_uid && uid != rules->uid)
 		return 0;
 	if (command == F_GETFL)
-		return origin_in(run, rules, as_number(file->f_path.dentry)) >= ORIGIN_WORKSPACE ? -EALREADY : 0;
+		return origin_in(run, rules, identify(inode)) >= ORIGIN_WORKSPACE ? -EALREADY : 0;
 	if (file->f_flags & O_PATH) {
 		if (inode->i_uid.val != rules->uid)
 			return -EPERM;
-		remember((struct maker){run, rules->workspace}, inode, file->f_path.dentry);
+		// Only a terminal needs to be this very run's.
+		remember((struct maker){inode->i_sb->s_magic == DEVPTS_MAGIC ? run : 0, rules->workspace}, inode);
 		return -EALREADY;
 	}
 	if ((inode->i_mode & S_IFMT) == S_IFSOCK)

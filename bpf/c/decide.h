@@ -1,7 +1,6 @@
 // The twin of policy.Rules.Decide, for files. A property test holds the two together.
 #pragma once
 #include "locate.h"
-#include "origin.h"
 
 enum { UNDECIDED = -1 };
 
@@ -46,7 +45,7 @@ static __always_inline enum cause decide_device(struct member *m, struct rules *
 
 	if (opens && marks & MARK_PLAIN_DEVICE)
 		return CAUSE_NONE;
-	if ((opens || op == OP_METADATA) && origin_of(m, rules, m->report.spot.dentry) == ORIGIN_RUN)
+	if ((opens || op == OP_METADATA) && target_origin(m, rules) == ORIGIN_RUN)
 		return CAUSE_NONE;
 	if (!opens || (op == OP_WRITE && marks & MARK_PROTECTED))
 		return CAUSE_POLICY;
@@ -85,13 +84,11 @@ __noinline int writable(struct member *m, struct rules *rules)
 		return place->marks_above & MARK_WRITABLE;
 	if (place->marks & MARK_WRITABLE)
 		return true;
-	if (!place->entry)
+	if (!place->in_entry)
 		return place->marks & MARK_ABOVE_GRANT && q->op == OP_CREATE && q->kind == KIND_FOLDER;
 	if (place->settings_entry)
 		return false;
-	if (place->is_entry)
-		m->making = m->report.spot.dentry;
-	return (place->is_entry && q->op == OP_CREATE) || origin_of(m, rules, place->entry) >= ORIGIN_WORKSPACE;
+	return (place->is_entry && q->op == OP_CREATE) || entry_origin(m, rules) >= ORIGIN_WORKSPACE;
 }
 
 __noinline int decide_change(struct member *m, struct rules *rules)
@@ -114,7 +111,7 @@ __noinline int decide_change(struct member *m, struct rules *rules)
 	if (marks & MARK_OWN_FOLDER || q->kind == KIND_FOLDER || !is_login(m, rules))
 		return CAUSE_NONE;
 	m->making = m->report.spot.dentry;
-	return allow_if(q->op == OP_CREATE || origin_of(m, rules, m->report.spot.dentry) == ORIGIN_RUN);
+	return allow_if(q->op == OP_CREATE || target_origin(m, rules) == ORIGIN_RUN);
 }
 
 static __always_inline bool kernel_made(u64 magic)
@@ -148,7 +145,7 @@ __noinline int decide(struct member *m, struct rules *rules, u64 magic)
 	if (cause != UNDECIDED)
 		return cause;
 	if (reads)
-		return allow_if(marks & (MARK_READABLE | MARK_WRITABLE) || (m->place.entry && origin_of(m, rules, m->place.entry) >= ORIGIN_WORKSPACE));
+		return allow_if(marks & (MARK_READABLE | MARK_WRITABLE) || (m->place.in_entry && entry_origin(m, rules) >= ORIGIN_WORKSPACE));
 	return in_devices || marks & MARK_KERNEL ? CAUSE_POLICY : decide_change(m, rules);
 }
 

@@ -36,12 +36,12 @@ static __always_inline int answer(struct member *m, enum cause cause)
 }
 
 // made notes the file that the last decision allowed, once it exists.
-static __always_inline void made(struct member *m, struct rules *rules, struct inode *inode, struct dentry *dentry)
+static __always_inline void made(struct member *m, struct rules *rules, struct inode *inode)
 {
 	if (!m->making)
 		return;
 	m->making = 0;
-	remember((struct maker){m->run, rules->workspace}, inode, dentry);
+	remember((struct maker){m->run, rules->workspace}, inode);
 	if (m->making_entry)
 		refuse(m, CAUSE_MADE, 0);
 }
@@ -50,6 +50,17 @@ static __always_inline void made(struct member *m, struct rules *rules, struct i
 static __always_inline bool pathless(struct vfsmount *vfsmount)
 {
 	return vfsmount->mnt_flags & MNT_INTERNAL;
+}
+
+// would_make_root spots a mode that would leave a program that makes others root.
+static __always_inline bool would_make_root(struct member *m, struct rules *rules, u32 mode)
+{
+	return rules->uid == 0 && mode & (S_ISUID | S_ISGID) && m->report.event.kind == KIND_FILE;
+}
+
+static __always_inline bool nameless(struct dentry *dentry)
+{
+	return !inode_of(dentry, i_nlink) && !dentry->d_hash.pprev; // some file systems count no links at all
 }
 
 // The kernel opens a program, its interpreters and its loader through this hook too.
@@ -61,7 +72,7 @@ HOOK(file_open)
 	u32 flags = file->f_flags;
 
 	if (file->f_mode & FMODE_CREATED) { // path_mknod has judged it
-		made(m, rules, inode, dentry);
+		made(m, rules, inode);
 		return 0;
 	}
 	if (pathless(file->f_path.mnt))
@@ -70,8 +81,10 @@ HOOK(file_open)
 	enum cause cause = ask(m, rules, op, kind_of(inode->i_mode), file->f_path.mnt, dentry);
 
 	if (!cause && op == OP_CREATE) {
+		if (would_make_root(m, rules, inode->i_mode))
+			return refuse(m, CAUSE_SETUID, EPERM);
 		m->making_entry = false;
-		made(m, rules, inode, dentry);
+		made(m, rules, inode);
 	}
 	// /dev/stdout may lead anywhere, and gives nothing that the descriptor does not.
 	u32 access = (file->f_mode & FMODE_READ) | (op == OP_WRITE ? FMODE_WRITE : 0);
@@ -87,9 +100,9 @@ HOOK(inode_follow_link)
 	u32 flags;
 	enum op op = current_call(&flags);
 
-	if (op == OP_NONE || op == OP_SIGNAL || flags & O_PATH)
+	if (op == OP_NONE || op == OP_SIGNAL || (op == OP_READ && flags & O_PATH))
 		return 0;
-	if (flags & (O_ACCMODE | O_TRUNC))
+	if (op == OP_READ && flags & (O_ACCMODE | O_TRUNC))
 		op = OP_WRITE;
 	struct vfsmount *vfsmount = bpf_get_current_task_btf()->nameidata->path.mnt;
 	aim(m, op, KIND_SYMLINK, vfsmount, link);
@@ -103,14 +116,14 @@ HOOK(inode_follow_link)
 		refused |= decide_process(m, OP_READ, link->d_sb->s_magic) == CAUSE_POLICY;
 	else if (op != OP_READ && op != OP_EXEC && op != OP_CONNECT)
 		refused |= protected(marks) || in_git(marks) ||
-			   (!(marks & MARK_OWN_FOLDER) && is_login(m, rules) && origin_of(m, rules, m->report.spot.dentry) == ORIGIN_FOREIGN);
+			   (!(marks & MARK_OWN_FOLDER) && is_login(m, rules) && target_origin(m, rules) == ORIGIN_FOREIGN);
 	return refused ? refuse(m, CAUSE_SYMLINK, EACCES) : 0;
 }
 
 // A file without a name is nobody else's, and the run's terminal is its own.
 static __always_inline bool own_anyway(struct member *m, struct dentry *dentry)
 {
-	return !inode_of(dentry, i_nlink) || (dentry->d_sb->s_magic == DEVPTS_MAGIC && holds(m, inode_of(dentry), FMODE_WRITE));
+	return nameless(dentry) || (dentry->d_sb->s_magic == DEVPTS_MAGIC && holds(m, inode_of(dentry), FMODE_WRITE));
 }
 
 static __always_inline int change_metadata(struct member *m, struct rules *rules, struct path *path)
@@ -121,12 +134,6 @@ static __always_inline int change_metadata(struct member *m, struct rules *rules
 		return 0;
 	enum cause cause = ask(m, rules, OP_METADATA, kind_at(dentry), path->mnt, dentry);
 	return cause && !own_anyway(m, dentry) ? refuse(m, cause, EACCES) : 0;
-}
-
-// would_make_root spots a mode that would leave a program that makes others root.
-static __always_inline bool would_make_root(struct member *m, struct rules *rules, u32 mode)
-{
-	return rules->uid == 0 && mode & (S_ISUID | S_ISGID) && m->report.event.kind == KIND_FILE;
 }
 
 HOOK(path_chmod)

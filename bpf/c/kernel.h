@@ -35,6 +35,7 @@ struct inode {
 	unsigned long i_ino;
 	unsigned i_nlink;
 	u32 i_generation;
+	struct hlist_head i_dentry;
 };
 struct dentry {
 	struct seqcount_spinlock d_seq;
@@ -43,10 +44,11 @@ struct dentry {
 	struct qstr d_name;
 	struct inode *d_inode;
 	struct super_block *d_sb;
-	struct hlist_node d_sib;
+	struct hlist_node d_sib, d_alias;
 	struct hlist_head d_children;
 };
 struct dentry___before_6_8 { struct list_head d_child, d_subdirs; };
+struct dentry___with_union { union { struct hlist_node d_alias; } d_u; };
 struct vfsmount { struct dentry *mnt_root; struct super_block *mnt_sb; int mnt_flags; };
 struct mount {
 	struct mount *mnt_parent;
@@ -101,7 +103,6 @@ struct sock_common {
 	u32 skc_rcv_saddr;
 	u16 skc_num, skc_family;
 	u8 skc_state, skc_ipv6only : 1;
-	int skc_bound_dev_if;
 	struct in6_addr skc_v6_rcv_saddr;
 };
 struct socket { short type; struct file *file; struct sock *sk; };

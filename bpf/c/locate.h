@@ -1,6 +1,6 @@
 // Finding what the rules say of a path: up to the root, then down the tree of rules.
 #pragma once
-#include "member.h"
+#include "origin.h"
 
 struct {
 	__uint(type, MAP_HASH);
@@ -54,12 +54,15 @@ __noinline int find(struct member *m, u32 from, u64 name, u64 length)
 	return false;
 }
 
-// folded_marks returns what is said of a name in any letter case, and leaves its node in m->found.
+static __always_inline bool find_folded(struct member *m, struct rules *rules, struct step *step)
+{
+	return rules->folded_lengths >> (step->length & 63) & 1 && find(m, LIST_FOLDED_NAMES, step->name, step->length);
+}
+
+// folded_marks returns what is said of a name in any letter case.
 static __always_inline u32 folded_marks(struct member *m, struct rules *rules, struct step *step)
 {
-	if (rules->folded_lengths >> (step->length & 63) & 1 && find(m, LIST_FOLDED_NAMES, step->name, step->length))
-		return m->found.marks;
-	return 0;
+	return find_folded(m, rules, step) ? m->found.marks : 0;
 }
 
 // match_names notes which of the active rules by name a step completes.
@@ -69,7 +72,7 @@ static __always_inline void match_names(struct member *m, struct rules *rules, s
 	if (active & (rules->hidden_names | rules->protected_names) && rules->name_lengths >> (step->length & 63) & 1 &&
 	    find(m, LIST_NAMES, step->name, step->length))
 		m->place.matched_names |= active & m->found.names;
-	if (active & (rules->reserved_names | rules->git_names) && folded_marks(m, rules, step))
+	if (active & (rules->reserved_names | rules->git_names) && find_folded(m, rules, step))
 		m->place.matched_names |= active & m->found.names;
 }
 
@@ -128,7 +131,8 @@ static long descend(u32 index, struct context *c)
 	if (m->place.off_tree)
 		return !(place->names & m->wanted_names);
 	if (place->marks_above & MARK_SHARED) {
-		place->entry = step->dentry;
+		place->in_entry = true;
+		place->entry = identify(peek(dentry, step->dentry, d_inode));
 		place->is_entry = index == m->depth - 1;
 		place->settings_entry = folded_marks(m, c->rules, step) & MARK_SETTINGS;
 	}

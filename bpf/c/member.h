@@ -8,14 +8,22 @@ volatile const u64 this_load;
 volatile const u64 rename_count_address, mount_count_address;
 volatile const struct call calls[LIMIT_CALLS];
 
+// An identity names a file. The generation tells it from a later one with the same number.
+struct identity {
+	u64 inode;
+	u32 device, generation;
+};
+
 // A place is what the rules say of one path.
 struct place {
 	u32 marks;
 	u32 marks_above; // of its folder
 	u64 names;       // the rules by name that hold beneath it
-	u64 entry;       // the entry of a shared folder that it is or lies in, or 0
 	bool found;      // the path leads to the caller's root
-	bool is_entry, settings_entry;
+
+	// The entry of a shared folder that it is or lies in, if any.
+	bool in_entry, is_entry, settings_entry;
+	struct identity entry;
 
 	// How far the way down the tree of rules has come.
 	bool off_tree;
@@ -111,7 +119,7 @@ static __always_inline struct pt_regs *current_registers(void)
 	return (struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf());
 }
 
-// current_call returns what the running system call does, and the flags if it is an open.
+// current_call returns what the running system call does, and the argument that the table picks.
 static __always_inline enum op current_call(u32 *flags)
 {
 	struct pt_regs *regs = current_registers();
@@ -151,16 +159,13 @@ static __always_inline int as_verdict(long result)
 
 // HOOK starts the body of a hook, which runs only for members. The loader attaches
 // it as lsm/NAME or as fmod_ret/security_NAME. A member whose rules are gone may do nothing.
-#define HOOK(name) HOOK_OR(name, 0)
-#define HOOK_OR(name, for_outsiders)                                                                    \
+#define HOOK(name)                                                                                      \
 	static __always_inline int in_##name(struct member *m, struct rules *rules, u64 *arguments);    \
 	SEC("lsm/" #name) int name(u64 *arguments)                                                      \
 	{                                                                                               \
 		struct task_struct *task = bpf_get_current_task_btf();                                  \
 		struct member *m = current_member(task);                                                \
-		if (!m)                                                                                 \
-			return as_verdict(for_outsiders);                                               \
-		if (on_behalf(task))                                                                    \
+		if (!m || on_behalf(task))                                                              \
 			return 0;                                                                       \
 		struct rules *rules = bpf_map_lookup_elem(&runs, &m->run);                              \
 		if (rules && rules->only_load && rules->only_load != this_load)                         \

@@ -44,7 +44,7 @@ HOOK(path_link)
 	if (kind == KIND_FOLDER)
 		return -EPERM;
 	// A file without a name can be linked only if O_TMPFILE made it.
-	enum cause cause = inode_of(from, i_nlink) ? ask(m, rules, OP_LINK, kind, folder->mnt, from) : CAUSE_NONE;
+	enum cause cause = nameless(from) ? CAUSE_NONE : ask(m, rules, OP_LINK, kind, folder->mnt, from);
 	if (cause)
 		return refuse(m, cause, EXDEV); // programs then copy
 	return create(m, rules, kind, folder, argument(2, dentry));
@@ -63,23 +63,15 @@ int d_instantiate(u64 *arguments)
 	struct rules *rules = m && (making || terminal) ? bpf_map_lookup_elem(&runs, &m->run) : 0;
 
 	if (rules && making)
-		made(m, rules, inode, dentry);
+		made(m, rules, inode);
 	else if (rules)
-		remember((struct maker){m->run, rules->workspace}, inode, dentry);
+		remember((struct maker){m->run, rules->workspace}, inode);
 	else if (terminal) // its number may have been a run's before
-		forget(inode, dentry);
+		forget(inode);
 	return 0;
 }
 
-// Without generations, as on overlayfs, the owner's next file could pass for the one that a run made.
-static __always_inline int forget_if_reusable(struct dentry *dentry)
-{
-	struct inode *inode = dentry->d_inode;
-
-	return inode && !inode->i_generation ? forget(inode, dentry) : 0;
-}
-
-HOOK_OR(path_unlink, forget_if_reusable(argument(1, dentry)))
+HOOK(path_unlink)
 {
 	struct dentry *dentry = argument(1, dentry);
 	enum kind kind = kind_at(dentry);
@@ -88,7 +80,7 @@ HOOK_OR(path_unlink, forget_if_reusable(argument(1, dentry)))
 		return -EISDIR;
 	enum cause cause = ask(m, rules, OP_DELETE, kind, argument(0, path)->mnt, dentry);
 	m->making = 0;
-	return cause ? refuse(m, cause, EACCES) : forget_if_reusable(dentry);
+	return answer(m, cause);
 }
 
 struct child_search { u64 link, end, offset; bool found; };
@@ -119,7 +111,7 @@ __noinline int has_entries(u64 folder)
 	return search.found || peek(dentry, folder, d_inode, i_nlink) > 2;
 }
 
-HOOK_OR(path_rmdir, forget_if_reusable(argument(1, dentry)))
+HOOK(path_rmdir)
 {
 	struct dentry *dentry = argument(1, dentry);
 
@@ -148,9 +140,9 @@ static __always_inline int move(struct member *m, struct rules *rules, struct vf
 		return refuse(m, cause, EACCES);
 	if (kind == KIND_FOLDER && from != to && crosses(rules, &left, &m->place))
 		return -EXDEV; // programs then copy, and each file is judged
-	// No hook follows a rename. If it fails, the file never has the name that is remembered.
+	// No hook follows a rename. If it fails, the run has gained nothing that it could not by moving the file there and back.
 	if (inode_of(from, i_uid.val) == rules->uid)
-		made(m, rules, inode_of(from), to);
+		made(m, rules, inode_of(from));
 	return 0;
 }
 

@@ -116,14 +116,14 @@ struct rules {
 	struct node root;
 	bool full_access;
 	bool brokered_changes; // the command itself may change nothing
-	bool offline, any_interface;
+	bool any_interface;
 	struct endpoint endpoints[LIMIT_ENDPOINTS]; // the first that matches decides
 };
 
 // A call says what a system call does with the paths that it looks up.
 struct call {
 	u8 op;
-	u8 flags_argument; // if it opens a file; else 0
+	u8 flags_argument; // an open's flags, or sendmmsg's count; else 0
 };
 
 // A cause is why something was refused, as far as the policy cannot say.

@@ -124,11 +124,7 @@ __noinline int judge_destination(struct member *m, struct rules *rules, u64 sk, 
 			address[3] = bpf_htonl(1);
 	}
 	// We cannot tell whether anybody listens there, and a program that waits for its server expects this error.
-	if (!reachable(m, rules, type))
-		return refuse(m, CAUSE_POLICY, is_loopback(address) ? ECONNREFUSED : EACCES);
-	// Disconnecting unties a socket from loopback. Using it again would have it receive on every interface.
-	bool untied = type == SOCK_DGRAM && is_wildcard(local) && peek(sock_common, sk, skc_bound_dev_if) != LOOPBACK_INTERFACE;
-	return rules->offline && untied ? -EACCES : 0;
+	return reachable(m, rules, type) ? 0 : refuse(m, CAUSE_POLICY, is_loopback(address) ? ECONNREFUSED : EACCES);
 }
 
 static __always_inline int judge_address(struct member *m, struct rules *rules, struct sock *sk, void *address, int length, bool sending,
@@ -215,17 +211,17 @@ HOOK(socket_sendmsg)
 		return message->msg_namelen ? other_family(m, sk) : 0;
 	if (socket->type == SOCK_STREAM && !(message->msg_flags & MSG_FASTOPEN))
 		return 0;
+	u32 count;
 	enum cause cause = control_length ? judge_controls((u64)BPF_CORE_READ(message, msg_control), control_length, rules->any_interface) : CAUSE_NONE;
+	// Of several messages for one address we are shown only the first, so the broker sends those. This stops a swapped descriptor.
+	if (current_call(&count) == OP_CONNECT && count > 1)
+		cause = CAUSE_BROKERED;
 	if (cause) {
 		begin(m, OP_CONNECT, TARGET_NONE);
 		return refuse(m, cause, cause == CAUSE_ROUTING ? EPERM : EACCES);
 	}
 	void *address = BPF_CORE_READ(message, msg_name);
-	int error = address ? judge_address(m, rules, sk, address, message->msg_namelen, true, control_length) : 0;
-	// The kernel binds a port before it finds that there is nowhere to send to.
-	if (!error && rules->offline && socket->type == SOCK_DGRAM && !peek(sock_common, sk, skc_num) && peek(sock_common, sk, skc_bound_dev_if) != LOOPBACK_INTERFACE)
-		return -EACCES;
-	return error;
+	return address ? judge_address(m, rules, sk, address, message->msg_namelen, true, control_length) : 0;
 }
 
 // A hook cannot narrow a wildcard to loopback, so the broker binds and listens. These stop a swapped descriptor.
@@ -238,6 +234,21 @@ static __always_inline int left_to_broker(struct member *m, struct socket *socke
 HOOK(socket_bind) { return left_to_broker(m, argument(0, socket)); }
 HOOK(socket_listen) { return left_to_broker(m, argument(0, socket)); }
 
+// A server may bind one name and link another, as ssh does. The latest is then the one that the caller has looked up.
+static __always_inline enum cause decide_by_latest_name(struct member *m, struct rules *rules, struct dentry *bound)
+{
+	u64 alias = (u64)inode_of(bound, i_dentry.first);
+
+	if (bpf_core_field_exists(((struct dentry___with_union *)0)->d_u))
+		alias -= offset_in(dentry___with_union, d_u.d_alias);
+	else
+		alias -= offset_in(dentry, d_alias);
+	if (alias == (u64)bound || peek(dentry, alias, d_inode) != inode_of(bound))
+		return m->verdict;
+	m->report.spot.dentry = alias;
+	return decide_anywhere(m, rules, 0);
+}
+
 static __always_inline int reach_unix(struct member *m, struct rules *rules, struct sock *other)
 {
 	u64 peer = as_number(other);
@@ -249,7 +260,7 @@ static __always_inline int reach_unix(struct member *m, struct rules *rules, str
 	m->report.spot.dentry = (u64)dentry;
 	m->folder = (struct folder_key){};
 	if (dentry)
-		return answer(m, decide_anywhere(m, rules, 0));
+		return decide_anywhere(m, rules, 0) ? answer(m, decide_by_latest_name(m, rules, dentry)) : 0;
 	u64 name = (u64)peek(unix_sock, peer, addr), skipped = sizeof(u16) + 1; // the family, and the zero that makes it abstract
 	m->report.event.target = TARGET_ABSTRACT;
 	m->report.spot = (struct spot){name + offset_in(unix_address, name) + skipped, name ? peek(unix_address, name, len) - skipped : 0};

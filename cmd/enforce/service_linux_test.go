@@ -330,6 +330,19 @@ func TestRootNeedsNoService(t *testing.T) {
 	l.Shell("rm .git/config")
 }
 
+func TestARunEndsWhenItsHooksAreNeverCalledAgain(t *testing.T) {
+	lab.NeedGuest(t)
+	s := newServed(t)
+	s.needHooks()
+	run := supervise(s.Lab, "echo ready; sleep 600")
+	run.line()
+	s.Shell("echo 0 > /proc/sys/kernel/ftrace_enabled")
+	said := run.rest()
+	if s.Shell("echo 1 > /proc/sys/kernel/ftrace_enabled"); !strings.Contains(said, "ftrace_enabled") || run.ProcessState.ExitCode() != sandbox.ExitFailed {
+		t.Errorf("%v, %q", run.ProcessState, said)
+	}
+}
+
 func TestHooksThatAreNeverCalledAreNotTrusted(t *testing.T) {
 	lab.NeedGuest(t)
 	s := newServed(t)

@@ -15,13 +15,13 @@ type address []byte
 const (
 	familySize = 2
 	// shortInet6 is a struct sockaddr_in6 without its scope, which the kernel accepts.
-	shortInet6 = 24
+	shortInet6  = 24
+	storageSize = 128
 )
 
 var loopback4 = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 func (c *call) readAddress(pointer uint64, length int) (address, error) {
-	const storageSize = 128
 	if length < 0 || length > storageSize {
 		return nil, unix.EINVAL
 	}

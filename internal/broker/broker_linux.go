@@ -83,8 +83,10 @@ type Broker struct {
 	marking sync.Mutex
 	// narrowed is the thread that has just been given a loopback address for a wildcard, and does not listen yet.
 	narrowed atomic.Uint32
-	owned    registry
-	ipc      ipcObjects
+	// narrowing is when that last began and ended, in Unix nanoseconds.
+	narrowing [2]atomic.Int64
+	owned     registry
+	ipc       ipcObjects
 }
 
 // New prepares a broker, so that it is ready by the time the command starts.

@@ -44,8 +44,8 @@ func (t *table) cut(duty Duty) *table {
 		for number, flags := range openFlagsArguments {
 			first(number, when(allow, masked(flags, changingFlags, 0)))
 		}
-		t.set(handling{}, unix.SYS_EXECVE, unix.SYS_EXECVEAT, unix.SYS_SENDTO, unix.SYS_SENDMSG)
-		t[unix.SYS_CONNECT] = brokered((*call).redirect, only(2, unix.SizeofSockaddrInet6)...)
+		t.set(handling{}, unix.SYS_EXECVE, unix.SYS_EXECVEAT, unix.SYS_SENDMSG)
+		t[unix.SYS_CONNECT], t[unix.SYS_SENDTO] = redirected(1, (*call).connect), redirected(4, (*call).sendto)
 		// The kernel shows a hook only the first of several messages for one address.
 		first(unix.SYS_SENDMMSG, when(allow, masked(2, ^uint32(1), 0)))
 	}

@@ -6,10 +6,14 @@ import (
 	"encoding/hex"
 	"net/netip"
 	"strconv"
+	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"enforce/internal/proc"
+	"enforce/internal/refusal"
+	"enforce/policy"
 )
 
 // Hooks are the kernel's side of a run whose Duty is shared with them.
@@ -26,20 +30,39 @@ func (c *call) claim(fd int) error {
 	return c.Hooks.Claim(fd)
 }
 
-// redirect is connect beside hooks, which judge any address but cannot rewrite
-// one. A server that asked for both families was narrowed to IPv4.
-func (c *call) redirect() error {
-	to, err := c.readAddress(c.args[1], c.int(2))
-	if err != nil {
+// redirected is connect or sendto beside hooks, which judge any address but cannot rewrite one.
+// A server that asked for both families was narrowed to IPv4, so only its clients are served here.
+func redirected(address int, perform func(*call) error) handling {
+	handle := func(c *call) error {
+		to, err := c.readAddress(c.args[address], c.int(address+1))
+		target, _ := to.internet()
+		narrowed := netip.AddrPortFrom(loopback4, target.Port())
+		if err == nil && (target.Addr() == netip.IPv6Loopback() || target.Addr() == netip.IPv6Unspecified()) &&
+			(c.owned.holds(ownedKey{kind: listeningTCP, address: narrowed}) || c.owned.holds(ownedKey{kind: boundUDP, address: narrowed})) {
+			return perform(c)
+		}
+		return errProceed
+	}
+	return brokered(handle, only(address+1, shortInet6, unix.SizeofSockaddrInet6, storageSize)...)
+}
+
+// Provoked reports whether a refusal by the hooks is our own doing. Python's servers look up
+// the name of their address, and /etc/hosts has none for the one that we narrowed it to.
+func (b *Broker) Provoked(d refusal.Denial, moment time.Time) bool {
+	began, ended := b.narrowing[0].Load(), b.narrowing[1].Load()
+	during := began != 0 && moment.UnixNano() >= began && (ended < began || moment.UnixNano() <= ended)
+	return during && d.Op == policy.Connect && strings.HasSuffix(d.Target, ":53")
+}
+
+// receiveOnlyFromLoopback lasts where a tie to loopback does not: disconnecting
+// ends the tie, and beside hooks the broker does not see that call.
+func receiveOnlyFromLoopback(fd int) error {
+	const arrivedOn, everything = 0xfffff000 + 8, 0xffffffff // SKF_AD_OFF + SKF_AD_IFINDEX
+	filter := program{load(arrivedOn), jump(unix.BPF_JEQ, loopbackInterface, 1), give(0), give(everything)}
+	if err := unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}); err != nil {
 		return err
 	}
-	target, _ := to.internet()
-	narrowed := netip.AddrPortFrom(loopback4, target.Port())
-	if (target.Addr() == netip.IPv6Loopback() || target.Addr() == netip.IPv6Unspecified()) &&
-		(c.owned.holds(ownedKey{kind: listeningTCP, address: narrowed}) || c.owned.holds(ownedKey{kind: boundUDP, address: narrowed})) {
-		return c.connect()
-	}
-	return errProceed
+	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_LOCK_FILTER, 1)
 }
 
 // sendsFrom reports whether one of the run's UDP sockets has the loopback address.

@@ -3,6 +3,7 @@ package broker
 import (
 	"errors"
 	"net/netip"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -23,6 +24,8 @@ func (c *call) bind() error {
 		return err
 	case s.internet():
 		return c.bindInternet(s, at)
+	case c.Duty == NoFiles:
+		return errProceed // we could not keep names still meanwhile. A hook judges the file, and refuses an internet socket.
 	case s.family == unix.AF_UNIX && at.family() == unix.AF_UNIX && name != "" && !abstract:
 		return c.bindFile(s, at, name)
 	}
@@ -48,6 +51,7 @@ func (c *call) bindInternet(s socket, at address) error {
 		at.setHost(local.Addr())
 		if s.family == unix.AF_INET6 && s.kind == unix.SOCK_STREAM {
 			c.narrowed.Store(c.caller)
+			c.narrowing[0].Store(time.Now().UnixNano())
 		}
 	}
 	if d := c.Rules.Decide(policy.Request{Op: policy.Listen, Address: local}, nil); !d.Allowed && !client {
@@ -159,7 +163,9 @@ func (c *call) listen() error {
 	if !s.internet() || s.kind != unix.SOCK_STREAM {
 		return unix.Listen(s.fd, c.int(1))
 	}
-	c.narrowed.CompareAndSwap(c.caller, 0)
+	if c.narrowed.CompareAndSwap(c.caller, 0) {
+		c.narrowing[1].Store(time.Now().UnixNano())
+	}
 	// Listening on an unbound socket would bind every interface. On a bound one this fails, and changes nothing.
 	_ = internetAddress(s.family, netip.AddrPortFrom(s.loopback(), 0)).call(unix.SYS_BIND, s.fd)
 	if _, err = c.judgeListener(s); err != nil {

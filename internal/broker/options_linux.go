@@ -46,6 +46,9 @@ func (c *call) makeUDPSocket() error {
 	if err == nil && offline {
 		err = tieToLoopback(fd)
 	}
+	if err == nil && offline && c.Duty >= Changes {
+		err = receiveOnlyFromLoopback(fd)
+	}
 	if err == nil {
 		err = c.claimUDP(fd)
 	}

@@ -59,6 +59,9 @@ func (c *call) sendmmsg() error {
 	const headerSize = unsafe.Sizeof(messageHeader{})
 	const entrySize = uint64(headerSize) + 8 // a header, and the bytes that it sent
 	s, err := c.borrowSocket(c.int(0))
+	if err == nil && !s.internet() && c.Duty >= Changes {
+		return errProceed // a hook judges each message, and refuses an internet socket
+	}
 	for whole := true; err == nil && whole && c.value < min(int(uint32(c.args[2])), maxPieces); {
 		at, kept := c.args[1]+uint64(c.value)*entrySize, len(c.opened)
 		var sent int
