@@ -12,12 +12,16 @@ import (
 	"strings"
 
 	"enforce/bpf"
+	"enforce/internal/cgroup"
 	"enforce/internal/collector"
 	"enforce/internal/host"
 )
 
 //go:embed enforce.service
 var unitTemplate string
+
+//go:embed enforce-runs.service
+var keeperUnit []byte
 
 const unitName = "enforce.service"
 
@@ -49,7 +53,9 @@ func systemctl(ctx context.Context, arguments ...string) error {
 	return nil
 }
 
-// Install copies this program, writes the unit, and starts the service or restarts it. Live runs go on.
+func (i Installation) keeper() string { return filepath.Join(filepath.Dir(i.Unit), cgroup.Keeper) }
+
+// Install copies this program, writes the units, and starts the service or restarts it. Live runs go on.
 func (i Installation) Install(ctx context.Context, entry string) error {
 	if _, err := bpf.ParseEntries(entry); err != nil {
 		return err
@@ -61,6 +67,9 @@ func (i Installation) Install(ctx context.Context, entry string) error {
 	program, err := os.ReadFile("/proc/self/exe")
 	if err == nil {
 		err = replaceFile(i.Program, program, 0o755)
+	}
+	if err == nil {
+		err = replaceFile(i.keeper(), keeperUnit, 0o644)
 	}
 	if err == nil {
 		err = replaceFile(i.Unit, []byte(strings.Replace(unitTemplate, "{{.}}", command, 1)), 0o644)
@@ -108,9 +117,14 @@ func (i Installation) Uninstall(ctx context.Context) error {
 	if err := collector.Clear(i.State); err != nil {
 		return fmt.Errorf("the service has stopped, but: %w", err)
 	}
+	if _, err := os.Stat(i.keeper()); err == nil { // systemctl fails for a unit that it does not know
+		if err = i.Systemctl(ctx, "stop", cgroup.Keeper); err != nil {
+			return err
+		}
+	}
 	// A service that was killed has left its socket, which would keep every run from starting.
 	socket := filepath.Join(filepath.Dir(i.State), filepath.Base(host.ServiceSocket))
-	err := errors.Join(os.RemoveAll(socket), os.Remove(i.Unit), os.RemoveAll(i.Program))
+	err := errors.Join(os.RemoveAll(socket), os.RemoveAll(i.keeper()), os.Remove(i.Unit), os.RemoveAll(i.Program))
 	_ = os.Remove(filepath.Dir(i.Program)) // unless somebody has put more there
 	return errors.Join(err, i.Systemctl(ctx, "daemon-reload"))
 }

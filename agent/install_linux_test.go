@@ -38,11 +38,11 @@ func TestInstallingAndUninstalling(t *testing.T) {
 	if err = errors.Join(os.MkdirAll(i.State+"/runs", 0o700), os.WriteFile(root+"/run/control.sock", nil, 0o600), i.Uninstall(t.Context())); err != nil {
 		t.Fatal(err)
 	}
-	want := []string{"daemon-reload", "enable enforce.service", "restart enforce.service", "disable --now enforce.service", "daemon-reload"}
+	want := []string{"daemon-reload", "enable enforce.service", "restart enforce.service", "disable --now enforce.service", "stop enforce-runs.service", "daemon-reload"}
 	if !slices.Equal(calls, want) {
 		t.Errorf("systemctl was called with %q", calls)
 	}
-	for _, name := range []string{i.Unit, root + "/libexec/enforce", i.State, root + "/run/control.sock"} {
+	for _, name := range []string{i.Unit, i.keeper(), root + "/libexec/enforce", i.State, root + "/run/control.sock"} {
 		if _, err := os.Stat(name); err == nil {
 			t.Errorf("%s is left", name)
 		}

@@ -52,7 +52,7 @@ func Start(config Config, messages io.Writer) (*Service, error) {
 	}
 	s.collector, err = collector.Open(collector.Config{
 		State: s.config.State, Log: s.config.Audit, Entries: entries, Required: len(entries) == 1,
-		Imposed: system.current, Cgroups: cgroup.Delegated(), Warn: func(err error) { s.say(err.Error()) },
+		Imposed: system.current, Cgroups: runsCgroups(), Warn: func(err error) { s.say(err.Error()) },
 	})
 	if err != nil {
 		return nil, err
@@ -69,6 +69,16 @@ func Start(config Config, messages io.Writer) (*Service, error) {
 	}
 	s.accepting.Go(func() { s.socket.accept(s.collector.Serve) })
 	return s, nil
+}
+
+// keptVariable is set by the unit that Install writes.
+const keptVariable = "ENFORCE_CGROUPS_KEPT"
+
+func runsCgroups() cgroup.Parents {
+	if os.Getenv(keptVariable) != "" {
+		return cgroup.Kept()
+	}
+	return cgroup.Delegated()
 }
 
 func (s *Service) say(message string) {

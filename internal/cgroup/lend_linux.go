@@ -1,9 +1,11 @@
 package cgroup
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,32 +16,57 @@ import (
 
 // The service makes cgroups for users who may not. Their supervisors only read them.
 
-// serviceLeaf is where the service itself lives, since a v2 cgroup with processes cannot hand controllers down.
+// serviceLeaf is where a unit's own process lives, since a v2 cgroup with processes cannot hand controllers down.
 const serviceLeaf = "service"
 
-// Delegated returns where the service makes its runs' cgroups. On v2, if the
-// service is alone in its cgroup, it first moves into a leaf to empty that.
+// Keeper is the systemd unit that holds the runs' cgroups, beside the service's own.
+const Keeper = "enforce-runs.service"
+
+// Kept returns the Keeper's cgroups. While they are absent, runs are measured instead.
+func Kept() Parents {
+	parents := ownCgroups()
+	for controller, folder := range parents {
+		parents[controller] = filepath.Join(filepath.Dir(folder), Keeper)
+	}
+	return parents
+}
+
+// Delegated returns where a service without a Keeper makes its runs' cgroups. On v2,
+// if the service is alone in its cgroup, it first moves into a leaf to empty that.
 func Delegated() Parents {
 	own := ownCgroups()
 	home := place{own[unifiedKey], true}
 	if home.folder == "" || unix.Access(home.file("cgroup.type"), unix.F_OK) != nil {
 		return own // the root, which may hold processes
 	}
-	self := strconv.Itoa(os.Getpid())
 	if filepath.Base(home.folder) == serviceLeaf {
 		home.folder = filepath.Dir(home.folder)
-	} else if leaf := (place{home.file(serviceLeaf), true}); strings.TrimSpace(string(home.read("cgroup.procs"))) == self && len(home.read("cgroup.controllers")) > 1 {
-		_ = os.Mkdir(leaf.folder, 0o755) // if either fails, runs get no controllers and are measured instead
-		_ = leaf.set("cgroup.procs", self)
 	}
-	for _, controller := range []string{"memory", "pids"} {
-		if len(home.read("cgroup.procs")) == 0 {
-			_ = home.set("cgroup.subtree_control", "+"+controller)
-		}
+	if others := home.members(); len(others) == 0 || slices.Equal(others, []string{strconv.Itoa(os.Getpid())}) {
+		home.vacate()
 	}
 	own[unifiedKey] = home.folder
 	return own
 }
+
+// vacate moves a v2 cgroup's processes into a leaf, and hands its controllers down.
+// If a step fails, runs get no controllers and are measured instead.
+func (p place) vacate() {
+	if len(bytes.Fields(p.read("cgroup.controllers"))) == 0 {
+		return
+	}
+	leaf := place{p.file(serviceLeaf), true}
+	for _, pid := range p.members() {
+		_ = os.Mkdir(leaf.folder, 0o755)
+		_ = leaf.set("cgroup.procs", pid)
+	}
+	if len(p.members()) == 0 {
+		_ = p.set("cgroup.subtree_control", "+memory")
+		_ = p.set("cgroup.subtree_control", "+pids")
+	}
+}
+
+func (p place) members() []string { return strings.Fields(string(p.read("cgroup.procs"))) }
 
 // Loan is a Group that another process has made and will remove.
 type Loan struct {
@@ -96,7 +123,7 @@ func (l Loan) Group() *Group {
 // Members lists the processes in the loan's cgroups.
 func (l Loan) Members() (members []proc.PID) {
 	for _, folder := range l.Made {
-		members = append(members, proc.Numbers[proc.PID](strings.Fields(string(place{folder: folder}.read("cgroup.procs"))))...)
+		members = append(members, proc.Numbers[proc.PID](place{folder: folder}.members())...)
 	}
 	return members
 }
