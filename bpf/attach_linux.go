@@ -22,6 +22,9 @@ var optionalHooks = map[string]bool{"inode_set_acl": true, "inode_remove_acl": t
 func describe(entry Entry, load uint64, types *btf.Cache) (*ebpf.CollectionSpec, error) {
 	if !entry.Decides() {
 		spec, err := loadReports()
+		if kernel, _ := types.Kernel(); kernel != nil && kernel.TypeByName("btf_trace_landlock_deny_access_fs", new(*btf.Typedef)) != nil {
+			return nil, errors.New("the kernel's Landlock has no tracepoints")
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -175,7 +175,9 @@ func TestOwnSocketsOpenNothingElse(t *testing.T) {
 	if exposed, _ := b.Command(sendDisconnected("127.0.0.1:0")...).Output(); string(exposed) != "true" {
 		t.Errorf("without the guard: %q", exposed)
 	}
-	b.works(serveItself("unix //proc/self/cwd/socket"), defaults, "socket")
+	if result, output := b.run(serveItself("unix //proc/self/cwd/socket"), defaults); result.ExitCode != 0 || !strings.HasSuffix(output, "socket") {
+		t.Errorf("a socket by way of /proc: %q\n%s", output, result.Summary)
+	}
 }
 
 func TestARunCannotSpeakAsRoot(t *testing.T) {

@@ -169,6 +169,22 @@ func TestTheServiceLendsCgroups(t *testing.T) {
 	}
 }
 
+func TestTheServiceLiftsNoCeiling(t *testing.T) {
+	const slice = "/sys/fs/cgroup/slice"
+	lab.NeedGuest(t)
+	s := newServed(t)
+	s.Shell("echo +pids +memory > /sys/fs/cgroup/cgroup.subtree_control; mkdir " + slice + "; echo 40 > " + slice + "/pids.max")
+	defer s.Shell("rmdir " + slice + "; ! ls -d /sys/fs/cgroup/enforce-*")
+	folder, err := os.Open(slice)
+	s.Must(err)
+	defer folder.Close()
+	command := s.as(4242, "run", "--cpu", "1h", "--", "sh", "-c", "cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/../pids.max")
+	command.SysProcAttr.UseCgroupFD, command.SysProcAttr.CgroupFD = true, int(folder.Fd())
+	if ceiling := s.output(command); ceiling != "40\n" {
+		t.Errorf("the run's parent cgroup allows %q processes", ceiling)
+	}
+}
+
 func TestARunCannotReachTheService(t *testing.T) {
 	lab.NeedTools(t, "python3")
 	s := newServed(t)

@@ -56,10 +56,6 @@ func (g *Group) Holds(limits policy.Limits) bool {
 
 // New makes the cgroups that the limits need beneath these.
 func (own Parents) New(name string, limits policy.Limits) *Group {
-	// For each run, because a Keeper that has been restarted has a new cgroup.
-	if home := (place{own[unifiedKey], true}); filepath.Base(home.folder) == Keeper {
-		home.vacate()
-	}
 	g := &Group{Folder: -1}
 	if limits.CPU > 0 {
 		if at, ok := g.enter(own, "cpuacct", name); ok {

@@ -75,10 +75,12 @@ type Loan struct {
 	// Unified is the one among them that is on cgroups v2.
 	Unified string
 	Made    []string
+	// Parent holds it together with other runs of its user, if the user has ceilings.
+	Parent string
 }
 
-// Lend moves a process in, and describes the group. Nobody is given a way to move another.
-func (g *Group) Lend(pid proc.PID) (loan Loan, err error) {
+// lend moves a process in, and describes the group.
+func (g *Group) lend(pid proc.PID) (loan Loan, err error) {
 	g.closeDoors()
 	note := func(folder *string, at place) {
 		if *folder = at.folder; at.unified {
@@ -129,4 +131,12 @@ func (l Loan) Members() (members []proc.PID) {
 }
 
 // Remove deletes the cgroups, which must be empty.
-func (l Loan) Remove() error { return (&Group{Folder: -1, Made: l.Made}).Remove() }
+func (l Loan) Remove() error {
+	err := (&Group{Folder: -1, Made: l.Made}).Remove()
+	if l.Parent != "" {
+		ceilings.Lock()
+		defer ceilings.Unlock()
+		_ = os.Remove(l.Parent) // unless other runs are in it
+	}
+	return err
+}

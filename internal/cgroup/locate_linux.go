@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -14,9 +15,11 @@ const unifiedKey = ""
 // Parents maps each controller to the folder that runs' cgroups are made in.
 type Parents map[string]string
 
-func ownCgroups() Parents {
+func ownCgroups() Parents { return cgroupsOf(proc.PID(os.Getpid())) }
+
+func cgroupsOf(pid proc.PID) Parents {
 	// Without these files no cgroup can be had, which the caller handles.
-	membership, _ := proc.ReadTable("/proc/self/cgroup")
+	membership, _ := proc.ReadTable(pid.Path("cgroup"))
 	mounts, _ := proc.ReadTable("/proc/self/mountinfo")
 	return locate(string(membership), string(mounts))
 }

@@ -123,11 +123,11 @@ func (s *session) confine(r *run, b *control.Begin, imposed policy.Files) (err e
 		}
 	}
 	if l := b.Cgroup; l != nil && s.Cgroups != nil && err == nil {
-		group := s.Cgroups.New("enforce-"+r.Run, policy.Limits{CPU: policy.Duration(l.CPU), Memory: policy.Size(l.Memory), Pids: policy.Count(l.Pids)})
-		if !s.joined.alive() {
-			return errors.Join(errors.New("the process that joined is gone"), group.Remove())
+		if !s.joined.alive() { // a cgroup is entered by pid
+			return errors.New("the process that joined is gone")
 		}
-		r.Loan, err = group.Lend(s.joined.pid)
+		limits := policy.Limits{CPU: policy.Duration(l.CPU), Memory: policy.Size(l.Memory), Pids: policy.Count(l.Pids)}
+		r.Loan, err = s.Cgroups.Lend("enforce-"+r.Run, limits, s.joined.pid, r.Owner)
 	}
 	if err != nil {
 		return err

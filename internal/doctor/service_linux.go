@@ -15,6 +15,7 @@ import (
 
 const (
 	installFix = "run: sudo enforce service install"
+	forced     = "start the service without --entry"
 	logWait    = 30 * time.Second
 )
 
@@ -42,7 +43,7 @@ func (e examination) kernelDecides(service *sandbox.Service) Check {
 	const name = "the kernel decides alone"
 	switch {
 	case service != nil && service.Guard != sandbox.BPF:
-		return Check{Name: name, Evidence: "the service has no hooks", Fix: "the broker holds the same rules, more slowly; " + service.Lacking}
+		return Check{Name: name, Evidence: "the service has no hooks", Fix: "the broker holds the same rules, more slowly; " + cmp.Or(service.Lacking, forced)}
 	case service == nil && os.Geteuid() != 0:
 		return Check{Name: name, Evidence: "that takes root or the service", Fix: installFix}
 	}
@@ -80,7 +81,7 @@ func (e examination) centralLog(service *sandbox.Service) Check {
 func (e examination) landlockReports(service *sandbox.Service) Check {
 	const name = "tree reads skip the broker"
 	if service.Entry != string(bpf.Reports) {
-		return Check{Name: name, Evidence: "Landlock's refusals cannot be heard", Fix: cmp.Or(service.Lacking, installFix)}
+		return Check{Name: name, Evidence: "Landlock's refusals cannot be heard", Fix: cmp.Or(service.Lacking, forced)}
 	}
 	e.guard = sandbox.Auto
 	return e.refused(name, "Landlock, its reports", "read-in-folder", e.home+"/.ssh/key")
