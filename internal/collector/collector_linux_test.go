@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -99,10 +100,13 @@ func (c client) ask(request control.Request) control.Notice {
 	return c.hear()
 }
 
-// join has a shell announce itself, and then run the script when told to.
-func (c client) join(uid int, noNewPrivs bool, script string) (notice control.Notice, finish func() string) {
+// waiter announces itself, and waits.
+var waiter = []string{"sh", "-c", `printf %s "$0" >&3; read _`}
+
+// join runs a program that writes its last argument to descriptor 3. It goes on once finish closes its input.
+func (c client) join(uid int, noNewPrivs bool, program []string) (notice control.Notice, finish func() string) {
 	c.Helper()
-	argv := []string{"sh", "-c", `printf %s "$0" >&3; read _; ` + script, control.Announcement}
+	argv := append(slices.Clone(program), control.Announcement)
 	if noNewPrivs {
 		argv = append([]string{"setpriv", "--no-new-privs"}, argv...)
 	}
@@ -161,10 +165,10 @@ func TestOnlyAPowerlessProcessOfTheCallersCanJoin(t *testing.T) {
 		{0, 0, true, "no privileges"},
 	} {
 		c := connect(t, service, test.caller)
-		notice, _ := c.join(test.process, test.noNewPrivs, "")
+		notice, _ := c.join(test.process, test.noNewPrivs, waiter)
 		c.refuses(notice, test.want)
 	}
-	if notice, _ := connect(t, service, caller).join(caller, true, ""); !notice.Joined {
+	if notice, _ := connect(t, service, caller).join(caller, true, waiter); !notice.Joined {
 		t.Errorf("its own process: %+v", notice)
 	}
 }
@@ -226,7 +230,7 @@ func TestMalformedMessagesEndOnlyTheirConnection(t *testing.T) {
 		},
 	} {
 		c := connect(t, service, caller)
-		c.join(caller, true, "")
+		c.join(caller, true, waiter)
 		b := c.withKernel(c.begin(caller), policy.Files{})
 		change(&b.Kernel.Snapshot)
 		c.refuses(c.ask(control.Request{Begin: b}), want)
@@ -236,27 +240,36 @@ func TestMalformedMessagesEndOnlyTheirConnection(t *testing.T) {
 	}
 }
 
-// The process here has no seccomp filter, no Landlock and no supervisor: only the hooks hold it.
+// The process here has no seccomp filter, no supervisor, and a Landlock domain that refuses no file: only the hooks hold it.
 func TestTheHooksHoldTheMachinesRulesAgainstTheCaller(t *testing.T) {
 	c := connect(t, newCollector(t), caller)
 	if !c.Entry.Decides() && !strings.Contains(os.Getenv("ENFORCE_TEST_EXPECT"), "bpf") {
 		t.Skip("needs hooks: ", c.Lacking)
 	}
-	_, finish := c.join(caller, true, `head -c4 /etc/passwd; grep -c ^root /etc/group
-		python3 -Sc 'import ctypes, socket; ctypes.CDLL(None).mount(b"x", b"/mnt", b"tmpfs", 0, 0); socket.socket().bind(("127.0.0.1", 0))' 2>/dev/null`)
+	_, finish := c.join(caller, true, []string{"/usr/bin/python3", "-Sc", `import ctypes, os, sys, _socket
+libc, create_ruleset, restrict_self, make_block = ctypes.CDLL(None), 444, 446, 1 << 11
+libc.syscall(restrict_self, libc.syscall(create_ruleset, make_block.to_bytes(8, "little"), 8, 0), 0)
+os.write(3, sys.argv[1].encode())
+sys.stdin.read()
+libc.mount(b"x", b"/mnt", b"tmpfs", 0, 0)
+for act in lambda: open("/etc/passwd", "rb"), lambda: open("/etc/group", "rb"), lambda: _socket.socket().bind(("127.0.0.1", 0)):
+    try: act(); print("done")
+    except PermissionError: print("refused")`})
 	b := c.withKernel(c.begin(caller), policy.Files{Read: []policy.Pattern{"/etc/passwd"}})
 	b.Kernel.Snapshot.Links = map[string]string{"/etc": "/elsewhere"}
 	if notice := c.ask(control.Request{Begin: b}); notice.Begun == nil {
 		t.Fatalf("%+v", notice)
 	}
-	if output := finish(); !strings.HasSuffix(output, "Permission denied\n1\n") {
+	if output := finish(); output != "refused\ndone\nrefused\n" {
 		t.Errorf("output %q", output)
 	}
 	refused := map[string]bool{}
 	for notice := c.ask(control.Request{Number: 1, Drain: true}); notice.Done == 0; notice = c.hear() {
-		refused[fmt.Sprintf("%s %s", notice.Denial.Op, notice.Denial.Target)] = true
+		if d := notice.Denial; d != nil {
+			refused[fmt.Sprintf("%s %s", d.Op, d.Target)] = true
+		}
 	}
-	if !refused["read /etc/passwd"] || !refused["syscall mount"] || !refused["listen a socket"] {
+	if !refused["read /etc/passwd"] || refused["syscall mount"] != (c.Entry == bpf.Wrapper) || !refused["listen a socket"] {
 		t.Errorf("refused: %v", refused)
 	}
 }
