@@ -1,10 +1,12 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -12,8 +14,10 @@ import (
 	"enforce/internal/broker"
 	"enforce/internal/cgroup"
 	"enforce/internal/control"
+	"enforce/internal/meter"
 	"enforce/internal/warden"
 	"enforce/landlock"
+	"enforce/policy"
 )
 
 // guard is how the work of holding one run is divided.
@@ -25,6 +29,64 @@ type guard struct {
 }
 
 var duties = [...]broker.Duty{bpf.NoFiles: broker.NoFiles, bpf.Changes: broker.Changes, bpf.Everything: broker.ExceptSignals}
+
+// guarded does the run under its guard.
+func (r *run) guarded(ctx context.Context, w *warden.Warden, abi landlock.ABI, group *cgroup.Group) error {
+	defer r.streams.release()
+	command, err := r.prepareCommand()
+	if err != nil {
+		return err
+	}
+	g, err := r.divide(abi, command)
+	if err != nil {
+		return err
+	}
+	defer g.ruleset.Close()
+	if err = r.journal.begun(); err != nil { // nothing runs unrecorded
+		return err
+	}
+	if group, err = r.register(&g, command, group); err != nil {
+		return err
+	}
+	if r.result.HeldBy = holders(r.policy.Limits, group); r.policy.Limits.Pids > 0 && group.Pids == nil {
+		if command.Rlimits[unix.RLIMIT_NPROC], err = meter.ForkBackstop(r.policy.Limits.Pids); err != nil {
+			return err
+		}
+	}
+	answering, err := broker.New(broker.Config{
+		Rules: r.rules, Origins: r.origins, Observer: &r.journal, User: credential(r.Account), Streams: slices.Collect(maps.Values(command.Files)),
+		Duty: g.duty, Hooks: g.hooks,
+	})
+	if err != nil {
+		return err
+	}
+	defer answering.Close()
+	if g.hooks != nil {
+		r.journal.expected.Store(answering)
+		defer g.hooks.Watch(g.ruleset.FD, r.journal.Failed)()
+	}
+	if ctx.Err() != nil {
+		r.result.Status, r.result.ExitCode = Cancelled, exitCancelled
+		return nil
+	}
+	if command.Ruleset, command.Pass = g.ruleset.FD, g.duty.Filter().Pass; r.service != nil {
+		command.Filter = g.duty.Filter().Program
+	}
+	started := time.Now()
+	err = w.Launch(command, func(listener int) { answering.Serve(listener, g.ruleset, w.PID) })
+	if failed, ok := errors.AsType[warden.ExecError](err); ok {
+		return r.cannotExecute(failed.Errno)
+	}
+	if r.survivors = err != nil; err != nil {
+		return err
+	}
+	r.streams.release()
+	return r.supervise(ctx, w, meter.Start(meter.Config{
+		Limits: r.policy.Limits, Group: group, Root: w.PID, Started: started, Sample: r.spec.Result != "",
+		InMemory: r.origins.InMemory,
+		Exceeded: func(limit policy.Limit) { r.end(ending{status: Limited, limit: limit}) },
+	}))
+}
 
 // divide gives the kernel all that it can hold and report, and the broker the rest.
 func (r *run) divide(abi landlock.ABI, command warden.Command) (g guard, err error) {

@@ -4,20 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
 	"sync"
-	"syscall"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"enforce/audit"
 	"enforce/internal/broker"
 	"enforce/internal/cgroup"
 	"enforce/internal/control"
-	"enforce/internal/meter"
 	"enforce/internal/secret"
 	"enforce/internal/standin"
 	"enforce/internal/warden"
@@ -51,12 +44,6 @@ type run struct {
 	mu     sync.Mutex
 	warden *warden.Warden
 	ending ending // the first reason to end the run early
-}
-
-type ending struct {
-	status Status
-	limit  policy.Limit
-	err    error
 }
 
 // Run runs the command and returns when it has ended and nothing that it
@@ -194,145 +181,4 @@ func (r *run) inOwnFolders(ctx context.Context) (err error) {
 		w.Close()
 	}
 	return err
-}
-
-// guarded does the run under its guard.
-func (r *run) guarded(ctx context.Context, w *warden.Warden, abi landlock.ABI, group *cgroup.Group) error {
-	defer r.streams.release()
-	command, err := r.prepareCommand()
-	if err != nil {
-		return err
-	}
-	g, err := r.divide(abi, command)
-	if err != nil {
-		return err
-	}
-	defer g.ruleset.Close()
-	if err = r.journal.begun(); err != nil { // nothing runs unrecorded
-		return err
-	}
-	if group, err = r.register(&g, command, group); err != nil {
-		return err
-	}
-	if r.result.HeldBy = holders(r.policy.Limits, group); r.policy.Limits.Pids > 0 && group.Pids == nil {
-		if command.Rlimits[unix.RLIMIT_NPROC], err = meter.ForkBackstop(r.policy.Limits.Pids); err != nil {
-			return err
-		}
-	}
-	answering, err := broker.New(broker.Config{
-		Rules: r.rules, Origins: r.origins, Observer: &r.journal, User: credential(r.Account), Streams: slices.Collect(maps.Values(command.Files)),
-		Duty: g.duty, Hooks: g.hooks,
-	})
-	if err != nil {
-		return err
-	}
-	defer answering.Close()
-	if g.hooks != nil {
-		r.journal.expected.Store(answering)
-		defer g.hooks.Watch(g.ruleset.FD, r.journal.Failed)()
-	}
-	if ctx.Err() != nil {
-		r.result.Status, r.result.ExitCode = Cancelled, exitCancelled
-		return nil
-	}
-	if command.Ruleset, command.Pass = g.ruleset.FD, g.duty.Filter().Pass; r.service != nil {
-		command.Filter = g.duty.Filter().Program
-	}
-	started := time.Now()
-	err = w.Launch(command, func(listener int) { answering.Serve(listener, g.ruleset, w.PID) })
-	if failed, ok := errors.AsType[warden.ExecError](err); ok {
-		return r.cannotExecute(failed.Errno)
-	}
-	if r.survivors = err != nil; err != nil {
-		return err
-	}
-	r.streams.release()
-	return r.supervise(ctx, w, meter.Start(meter.Config{
-		Limits: r.policy.Limits, Group: group, Root: w.PID, Started: started, Sample: r.spec.Result != "",
-		InMemory: r.origins.InMemory,
-		Exceeded: func(limit policy.Limit) { r.end(ending{status: Limited, limit: limit}) },
-	}))
-}
-
-func (r *run) supervise(ctx context.Context, w *warden.Warden, gauge *meter.Meter) error {
-	r.mu.Lock()
-	if r.warden, r.pid = w, int(w.Command); r.ending.status != "" {
-		w.End()
-	}
-	r.mu.Unlock()
-	defer context.AfterFunc(ctx, func() { r.end(ending{status: Cancelled}) })()
-	patience, giveUp := context.WithCancel(ctx)
-	defer giveUp()
-	if wall := time.Duration(r.policy.Limits.Wall); wall > 0 {
-		defer time.AfterFunc(wall, giveUp).Stop()
-	}
-	stopped := func(syscall.Signal) {}
-	if r.relay != nil {
-		stopped = r.relay.Stopped
-		go r.relay.Run(w, r.journal.quietly, giveUp)
-	}
-	status, total, err := w.Wait(stopped)
-	usage, late := gauge.Finish(total)
-	if r.survivors = err != nil; err != nil {
-		return err
-	}
-	// Output that was never delivered must not pass for a run that went well.
-	if !r.streams.drain(patience) {
-		reason := ending{status: Cancelled}
-		if wall := time.Duration(r.policy.Limits.Wall); wall > 0 && time.Since(gauge.Started) >= wall {
-			reason = ending{status: Limited, limit: policy.WallLimit}
-		}
-		r.end(reason)
-	}
-	if late != "" {
-		r.end(ending{status: Limited, limit: late})
-	}
-
-	result := &r.result
-	result.CPUms, result.Wallms, result.MemoryBytes = usage.CPU.Milliseconds(), usage.Wall.Milliseconds(), usage.Memory
-	result.Status, result.ExitCode = Exited, status.ExitStatus()
-	if status.Signaled() {
-		result.Status, result.Signal, result.ExitCode = Signalled, int(status.Signal()), exitSignalBase+int(status.Signal())
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch r.ending.status {
-	case Limited:
-		result.Status, result.Limit, result.ExitCode = Limited, r.ending.limit, ExitLimit
-	case Cancelled:
-		result.Status, result.ExitCode = Cancelled, exitCancelled
-	}
-	return nil
-}
-
-// failure returns the error of enforce's own that has ended the run, if one has.
-func (r *run) failure() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.ending.err
-}
-
-// end kills the run. The first reason counts, but a failure of enforce is never hidden.
-func (r *run) end(reason ending) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.ending.status == "" || reason.err != nil && r.ending.err == nil {
-		r.ending = reason
-	}
-	if r.warden != nil {
-		r.warden.End()
-	}
-}
-
-func holders(limits policy.Limits, group *cgroup.Group) map[policy.Limit]Holder {
-	inKernel := map[policy.Limit]bool{
-		policy.CPULimit: group.CPU != nil, policy.MemoryLimit: group.Memory != nil, policy.PidsLimit: group.Pids != nil,
-	}
-	held := map[policy.Limit]Holder{}
-	for limit := range limits.Given() {
-		if held[limit] = BySupervisor; inKernel[limit] {
-			held[limit] = ByCgroup
-		}
-	}
-	return held
 }
