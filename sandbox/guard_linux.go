@@ -102,7 +102,7 @@ func (r *run) divide(abi landlock.ABI, command warden.Command) (g guard, err err
 		g.ruleset, err = fence.Load(abi)
 	} else {
 		plan := landlock.NewPlan(r.rules)
-		if plan.Exact && r.service != nil && r.service.Entry == bpf.Reports {
+		if plan.Exact && r.service != nil && r.service.Entry == bpf.Reports && openFilesLimit(command) >= broker.MarksEnd {
 			g.duty = broker.ExceptTreeReads
 		}
 		g.ruleset, err = plan.Load(abi)
@@ -114,6 +114,14 @@ func (r *run) divide(abi landlock.ABI, command warden.Command) (g guard, err err
 		}
 	}
 	return g, err
+}
+
+func openFilesLimit(command warden.Command) uint64 {
+	limit, given := command.Rlimits[unix.RLIMIT_NOFILE]
+	if !given {
+		_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // zero is then the careful answer
+	}
+	return limit.Cur
 }
 
 // descriptors returns those of ours that the command starts with, and whose flags pass the test.

@@ -154,6 +154,25 @@ func TestUsersSeeOnlyTheirOwn(t *testing.T) {
 	}
 }
 
+func TestTheServiceStopsDespiteAStalledReader(t *testing.T) {
+	s := newServed(t)
+	s.output(s.Command("enforce", "run", "--quiet", "--", "bash", "-c", "for i in {1..2000}; do : > ~/$i; done 2>/dev/null; :"))
+	reader := follow(s.Lab, s.Command("enforce", "audit", "show", "--service"))
+	reader.line()
+	s.service.Stop(unix.SIGTERM)
+	if lines := strings.Count(reader.rest(), "\n"); lines >= 2000 || reader.ProcessState.Success() {
+		t.Errorf("the reader got %d lines, and %v", lines, reader.ProcessState)
+	}
+	s.start()
+}
+
+func TestTreeReadsWithFewDescriptorsUnderTheService(t *testing.T) {
+	s := newServed(t)
+	if found := s.Shell("ulimit -n 256; enforce run --quiet -- grep -rl --exclude-dir=.ssh --exclude-dir=.local ^email ~"); found != s.Home+"/.gitconfig\n" {
+		t.Errorf("found %q", found)
+	}
+}
+
 func TestTheServiceLendsCgroups(t *testing.T) {
 	s := newServed(t)
 	command := s.as(4242, "run", "--memory", "64M", "--pids", "20", "--cpu", "60s", "--result", "../result", "--",

@@ -14,8 +14,10 @@ import (
 // has no grant of its own. The filter can see only a descriptor's number, so
 // such a folder is given one from a range whose reads still come here.
 const (
-	firstMarked = 960 // the range ends where select's and the usual limit's does
+	// MarksEnd is where that range ends, as select's does. The command's limit on open files must not be lower.
+	MarksEnd    = 1024
 	markedCount = 64
+	firstMarked = MarksEnd - markedCount
 )
 
 func marked(argument int) condition { return masked(argument, ^uint32(markedCount-1), firstMarked) }
@@ -46,7 +48,7 @@ func (c *call) giveMarked(fd, openFlags int) bool {
 		return errors.Is(unix.Lstat(c.pid().Path("fd/"+strconv.Itoa(number)), &stat), unix.ENOENT)
 	}
 	// The kernel replaces whatever has the number. While lower ones are free, no other thread takes it meanwhile.
-	for number := firstMarked + markedCount - 1; number >= firstMarked && free(firstMarked-1) && free(firstMarked-markedCount); number-- {
+	for number := MarksEnd - 1; number >= firstMarked && free(firstMarked-1) && free(firstMarked-markedCount); number-- {
 		if free(number) {
 			return c.add(addition{options: unix.SECCOMP_ADDFD_FLAG_SETFD, source: uint32(fd), number: uint32(number)}, openFlags) == nil
 		}

@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -8,28 +9,41 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"enforce/internal/proc"
 	"enforce/policy"
 )
 
-// ceilings keeps a user's parent cgroup from being removed while another run is put in it.
-var ceilings sync.Mutex
+// The limits of a v2 cgroup that can be copied, and those that cannot.
+var (
+	copied   = []string{"memory.max", "memory.high", "memory.swap.max", "pids.max"}
+	uncopied = []string{"cpu.max", "cpuset.cpus", "cpuset.mems", "io.max"}
+)
+
+// lending keeps a user's parent cgroup from being removed while another run is put in it.
+var lending sync.Mutex
 
 // Lend makes cgroups for a user's process and moves it in. Nobody is given a way to move another.
 //
-// Moving must not lift what the administrator has set on the cgroups that it leaves. On v1 the new
-// ones lie beneath those. On v2 they cannot, so they get a parent with the same ceilings; where
-// a limit cannot be copied, the loan has no v2 cgroup.
+// Moving must not lift what is set on the cgroups that it leaves. On v1 the new ones lie beneath
+// those. On v2 they cannot, so the ceilings are copied; where one cannot be, the loan has no v2 cgroup.
 func (own Parents) Lend(name string, limits policy.Limits, pid proc.PID, uid int) (Loan, error) {
-	ceilings.Lock()
-	defer ceilings.Unlock()
-	parents := cgroupsOf(pid)
-	left, home := parents[unifiedKey], place{own[unifiedKey], true}
+	lending.Lock()
+	defer lending.Unlock()
+	parents, home := cgroupsOf(pid), place{own[unifiedKey], true}
 	if filepath.Base(home.folder) == Keeper {
 		home.vacate() // for each run, because a Keeper that has been restarted has a new cgroup
 	}
-	parents[unifiedKey] = home.beneathCeilings(left, uid)
+	// Only the administrator's go on the shared parent: by varying their own, a user could get any number of parents.
+	administrators, users, ok := home.ceilingsOver(parents[unifiedKey])
+	if parents[unifiedKey] = ""; ok && (len(administrators)+len(users) == 0 || home.handsDown("memory") && home.handsDown("pids")) {
+		parents[unifiedKey] = home.limitedChild(administrators, uid)
+	}
 	loan, err := parents.New(name, limits).lend(pid)
+	if loan.Unified != "" {
+		err = errors.Join(err, users.impose(place{loan.Unified, true}))
+	}
 	if parent := parents[unifiedKey]; parent != home.folder && parent != "" {
 		loan.Parent = parent
 		_ = os.Remove(parent) // if no cgroup was made in it
@@ -37,37 +51,66 @@ func (own Parents) Lend(name string, limits policy.Limits, pid proc.PID, uid int
 	return loan, err
 }
 
-// beneathCeilings returns a cgroup in p that is limited as tightly as the one that a process leaves, or "".
-func (p place) beneathCeilings(left string, uid int) string {
-	tightest := map[string]int64{}
-	for at := (place{left, true}); filepath.IsAbs(at.folder) && !policy.Within(p.folder, at.folder); at.folder = filepath.Dir(at.folder) {
-		for _, uncopied := range []string{"cpu.max", "cpuset.cpus", "cpuset.mems", "io.max"} {
-			if value := strings.TrimSpace(string(at.read(uncopied))); value != "" && !strings.HasPrefix(value, "max") {
-				return ""
+// ceilings has the tightest value of each limit, by its file.
+type ceilings map[string]int64
+
+func (p place) ceiling(file string) (value int64, set bool) {
+	value, err := strconv.ParseInt(strings.TrimSpace(string(p.read(file))), 10, 64)
+	return value, err == nil // otherwise it is "max", or absent
+}
+
+// ceilingsOver returns what limits the cgroup left and not p, by who can have set it.
+func (p place) ceilingsOver(left string) (administrators, users ceilings, ok bool) {
+	administrators, users = ceilings{}, ceilings{}
+	for at := (place{left, true}); p.folder != "" && filepath.IsAbs(at.folder); at.folder = filepath.Dir(at.folder) {
+		if policy.Within(p.folder, at.folder) {
+			return administrators, users, true
+		}
+		for _, file := range uncopied {
+			if value := strings.TrimSpace(string(at.read(file))); value != "" && !strings.HasPrefix(value, "max") {
+				return nil, nil, false
 			}
 		}
-		for _, file := range []string{"memory.max", "memory.high", "pids.max"} {
-			if value, err := strconv.ParseInt(strings.TrimSpace(string(at.read(file))), 10, 64); err == nil {
-				if known, ok := tightest[file]; !ok || value < known {
-					tightest[file] = value
+		for _, file := range copied {
+			var stat unix.Stat_t
+			whose := administrators
+			if unix.Stat(at.file(file), &stat) == nil && stat.Uid != 0 {
+				whose = users
+			}
+			if value, set := at.ceiling(file); set {
+				if known, seen := whose[file]; !seen || value < known {
+					whose[file] = value
 				}
 			}
 		}
 	}
-	if left == "" || p.folder == "" {
-		return ""
-	} else if len(tightest) == 0 {
+	return nil, nil, false
+}
+
+// impose only ever tightens.
+func (c ceilings) impose(on place) (err error) {
+	for file, value := range c {
+		if present, set := on.ceiling(file); !set || value < present {
+			err = errors.Join(err, on.set(file, strconv.FormatInt(value, 10)))
+		}
+	}
+	return err
+}
+
+// limitedChild returns the cgroup for all runs of a user with those ceilings, or "".
+func (p place) limitedChild(c ceilings, uid int) string {
+	if len(c) == 0 {
 		return p.folder
 	}
-	parent := place{p.file(fmt.Sprintf("enforce-user-%d-%d-%d-%d", uid, tightest["memory.max"], tightest["memory.high"], tightest["pids.max"])), true}
-	_ = os.Mkdir(parent.folder, 0o755) // it may be there; if not, the next step fails
-	usable := p.handsDown("memory") && p.handsDown("pids") && os.Chmod(parent.folder, 0o755) == nil
-	for file, value := range tightest {
-		usable = usable && parent.set(file, strconv.FormatInt(value, 10)) == nil
+	name := fmt.Sprint("enforce-user-", uid)
+	for _, file := range copied {
+		name += fmt.Sprint("-", c[file])
 	}
-	if usable && parent.set("cgroup.subtree_control", "+memory +pids") == nil {
-		return parent.folder
+	child := place{p.file(name), true}
+	_ = os.Mkdir(child.folder, 0o755) // it may be there; if not, the next step fails
+	if errors.Join(os.Chmod(child.folder, 0o755), c.impose(child), child.set("cgroup.subtree_control", "+memory +pids")) == nil {
+		return child.folder
 	}
-	_ = os.Remove(parent.folder) // unless other runs are in it
+	_ = os.Remove(child.folder) // unless other runs are in it
 	return ""
 }

@@ -134,8 +134,8 @@ func (l Loan) Members() (members []proc.PID) {
 func (l Loan) Remove() error {
 	err := (&Group{Folder: -1, Made: l.Made}).Remove()
 	if l.Parent != "" {
-		ceilings.Lock()
-		defer ceilings.Unlock()
+		lending.Lock()
+		defer lending.Unlock()
 		_ = os.Remove(l.Parent) // unless other runs are in it
 	}
 	return err

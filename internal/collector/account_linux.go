@@ -56,25 +56,34 @@ func (r *run) writeSkipped() error {
 	if skipped == 0 {
 		return nil
 	}
-	return r.write(audit.LostEvents(skipped, "the run has used up its share of the log"))
+	return errors.Join(r.write(audit.LostEvents(skipped, "the run has used up its share of the log")), r.addLogged(0))
 }
 
-// writeReported writes an event from the kernel. The count lies in a pinned map, so that it outlasts a kill.
+// addLogged keeps the count in a pinned map, so that it outlasts a kill. What has been skipped is not in the log yet.
+func (r *run) addLogged(count uint64) error {
+	a := &r.account
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.logged += count; r.rules.Load() == nil {
+		return nil
+	}
+	return r.collector.kernel.SetLogged(r.Ticket, a.logged-min(a.logged, uint64(a.skipped)))
+}
+
+// writeReported writes an event from the kernel.
 func (r *run) writeReported(e audit.Event) error {
 	if err := r.writeWithinBudget(e); err != nil {
 		return err
 	}
-	r.account.mu.Lock()
-	defer r.account.mu.Unlock()
-	r.account.logged += uint64(e.Denials())
-	return r.collector.kernel.SetLogged(r.Ticket, r.account.logged)
+	return r.addLogged(uint64(e.Denials()))
 }
 
 // errStopping says that the next service will find the rest in the buffer.
 var errStopping = errors.New("the service is stopping")
 
 // settle returns once every refusal so far is accounted for, and tells the supervisor how many there were.
-func (r *run) settle() error {
+// Unless the run is over, a service that is stopping leaves that to the next.
+func (r *run) settle(over bool) error {
 	kernel, a := r.collector.kernel, &r.account
 	if r.rules.Load() == nil {
 		return r.writeSkipped()
@@ -84,7 +93,7 @@ func (r *run) settle() error {
 	waiting := a.logged < tally.Sent+tally.Lost || a.made.Load() < tally.Made
 	a.mu.Unlock()
 	if waiting { // otherwise another run's flood does not hold this one up
-		if !kernel.Drain() {
+		if !kernel.Drain() && !over && r.collector.stopping() {
 			return errStopping
 		}
 		err = errors.Join(err, r.folder.Flush())
@@ -93,12 +102,10 @@ func (r *run) settle() error {
 	a.mu.Lock()
 	missing := max(a.logged, tally.Sent+tally.Lost) - a.logged
 	a.logged, a.lost = a.logged+missing, tally.Lost
-	logged := a.logged
 	a.mu.Unlock()
 	if missing > 0 {
 		r.denials.Add(int64(missing))
-		err = errors.Join(err, kernel.SetLogged(r.Ticket, logged),
-			r.write(audit.LostEvents(int(missing), "the kernel's buffer was full, or the service was killed")))
+		err = errors.Join(err, r.write(audit.LostEvents(int(missing), "the kernel's buffer was full, or the service went away")), r.addLogged(0))
 	}
 	return errors.Join(err, r.writeSkipped())
 }
@@ -110,8 +117,11 @@ func (r *run) review() error {
 	r.account.mu.Lock()
 	known := r.account.lost
 	r.account.mu.Unlock()
-	if !r.ended && r.rules.Load() != nil && r.collector.kernel.Tally(r.Ticket).Lost > known {
-		return r.settle()
+	switch {
+	case r.ended:
+		return nil
+	case r.rules.Load() != nil && r.collector.kernel.Tally(r.Ticket).Lost > known:
+		return r.settle(false)
 	}
 	return r.writeSkipped()
 }

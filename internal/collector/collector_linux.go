@@ -133,6 +133,15 @@ func (c *Collector) Close() (live int, err error) {
 	return live, err
 }
 
+func (c *Collector) stopping() bool {
+	select {
+	case <-c.stop:
+		return true
+	default:
+		return false
+	}
+}
+
 func (c *Collector) release() {
 	if c.kernel != nil {
 		c.kernel.Close()

@@ -79,10 +79,7 @@ func (c *Collector) reap() (waiting bool) {
 // abandon ends a run in its supervisor's stead.
 func (c *Collector) abandon(r *run) {
 	c.kill(r)
-	err := r.settle()
-	if errors.Is(err, errStopping) {
-		err = r.write(audit.LostEvents(0, "the run ended while the service was stopping"))
-	}
+	err := r.settle(true)
 	if r.adopted {
 		err = errors.Join(err, r.write(audit.LostEvents(0, "the service was away when the run ended; the user's own log may have more")))
 	}

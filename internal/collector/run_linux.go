@@ -93,7 +93,7 @@ func (r *run) obey(request control.Request) error {
 	case request.Event != nil:
 		return r.accept(*request.Event)
 	case request.Drain:
-		return r.settle()
+		return r.settle(false)
 	case request.End != nil:
 		r.collector.remove(r, request.End.Survivors)
 	}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -32,6 +33,7 @@ type session struct {
 	peer   unix.Ucred // who connected
 	sender unix.Ucred // who wrote what was read last
 	joined *joiner
+	hungUp atomic.Bool
 	// unended is the bytes since the last line end, and charged the most there have been.
 	unended, charged int
 }
@@ -118,18 +120,22 @@ func (s *session) charge(data []byte) error {
 
 // hangUp ends the reading side, and so the session once it has had its last word.
 func (s *session) hangUp() {
+	s.hungUp.Store(true)
 	_ = s.file.SetReadDeadline(time.Now()) // it fails only once the file is closed
 	_ = s.file.SetWriteDeadline(time.Now().Add(lastWrites))
 }
 
 func (s *session) tell(notice control.Notice) error {
 	_ = s.file.SetWriteDeadline(time.Now().Add(patience)) // it fails only once the file is closed, as the write then does
+	if s.hungUp.Load() {                                  // checked afterwards, or we might undo its shorter deadline
+		return io.EOF
+	}
 	_, err := s.file.Write(control.Line(notice))
 	return err
 }
 
 func (s *session) refuse(err error) {
-	if err != nil && !errors.Is(err, io.EOF) {
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, os.ErrDeadlineExceeded) {
 		_ = s.tell(control.Notice{Error: oneLine(err)}) // there is nobody else to tell
 	}
 }
@@ -204,7 +210,9 @@ func (s *session) attend(r *run, requests control.Reader[control.Request]) {
 	s.joined = nil
 	delivered := make(chan struct{})
 	greeting := control.Line(control.Notice{Begun: &control.Begun{Ticket: r.Ticket, Loan: r.Loan}})
-	_ = s.file.SetWriteDeadline(time.Time{})
+	if _ = s.file.SetWriteDeadline(time.Time{}); s.hungUp.Load() {
+		s.hangUp()
+	}
 	go func() {
 		defer close(delivered)
 		r.outbox.deliver(s.file, greeting)
