@@ -331,6 +331,7 @@ type hooksRules struct {
 	GitNames        uint64
 	NameLengths     uint64
 	FoldedLengths   uint64
+	LoginLengths    uint64
 	Root            hooksNode
 	FullAccess      bool
 	BrokeredChanges bool

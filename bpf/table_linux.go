@@ -130,6 +130,9 @@ func (t *table) name(line policy.Line) *hooksNode {
 	if line.AnyCase {
 		list, lengths = hooksListLIST_FOLDED_NAMES, &t.rules.FoldedLengths
 	}
+	if line.Effect == policy.Login {
+		lengths = &t.rules.LoginLengths
+	}
 	*lengths |= 1 << (len(line.Name) % 64)
 	return t.child(uint32(list), line.Name)
 }

@@ -114,7 +114,7 @@ func BenchmarkHooks(b *testing.B) {
 		{name: "outside-open/bare", plain: timeOpens(inWorkspace), hooked: timeOpens(inWorkspace), measureWithHooks: bare},
 		{name: "unpack/bare", plain: timeUnpacking(archive), hooked: timeUnpacking(archive), measureWithHooks: confined},
 	}
-	for range 5 {
+	for range 9 {
 		for _, c := range comparisons {
 			c.without = append(c.without, bare(c.plain))
 		}
@@ -131,8 +131,13 @@ func BenchmarkHooks(b *testing.B) {
 		l.Await("the hooks are detached", func() bool { return !hooksAttached() })
 	}
 	for _, c := range comparisons {
-		b.ReportMetric(slices.Min(c.together)/slices.Min(c.without), c.name)
-		b.Logf("%s: %.0f ns without the hooks, %.0f with them", c.name, slices.Min(c.without), slices.Min(c.together))
+		ratios := make([]float64, len(c.without))
+		for round := range ratios {
+			ratios[round] = c.together[round] / c.without[round]
+		}
+		slices.Sort(ratios)
+		b.ReportMetric(ratios[len(ratios)/2], c.name)
+		b.Logf("%s: at best %.0f ns without the hooks and %.0f with them; ratios %.2f", c.name, slices.Min(c.without), slices.Min(c.together), ratios)
 	}
 	b.ReportMetric(0, "ns/op")
 }

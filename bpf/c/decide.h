@@ -70,7 +70,7 @@ static __always_inline bool in_git(u32 marks)
 
 static __always_inline bool is_login(struct member *m, struct rules *rules)
 {
-	return folded_marks(m, rules, &m->leaf) & MARK_LOGIN;
+	return find_folded(m, rules->login_lengths, &m->leaf) && m->found.marks & MARK_LOGIN;
 }
 
 __noinline int writable(struct member *m, struct rules *rules)

@@ -54,15 +54,9 @@ __noinline int find(struct member *m, u32 from, u64 name, u64 length)
 	return false;
 }
 
-static __always_inline bool find_folded(struct member *m, struct rules *rules, struct step *step)
+static __always_inline bool find_folded(struct member *m, u64 lengths, struct step *step)
 {
-	return rules->folded_lengths >> (step->length & 63) & 1 && find(m, LIST_FOLDED_NAMES, step->name, step->length);
-}
-
-// folded_marks returns what is said of a name in any letter case.
-static __always_inline u32 folded_marks(struct member *m, struct rules *rules, struct step *step)
-{
-	return find_folded(m, rules, step) ? m->found.marks : 0;
+	return lengths >> (step->length & 63) & 1 && find(m, LIST_FOLDED_NAMES, step->name, step->length);
 }
 
 // match_names notes which of the active rules by name a step completes.
@@ -72,7 +66,7 @@ static __always_inline void match_names(struct member *m, struct rules *rules, s
 	if (active & (rules->hidden_names | rules->protected_names) && rules->name_lengths >> (step->length & 63) & 1 &&
 	    find(m, LIST_NAMES, step->name, step->length))
 		m->place.matched_names |= active & m->found.names;
-	if (active & (rules->reserved_names | rules->git_names) && find_folded(m, rules, step))
+	if (active & (rules->reserved_names | rules->git_names) && find_folded(m, rules->folded_lengths, step))
 		m->place.matched_names |= active & m->found.names;
 }
 
@@ -134,7 +128,7 @@ static long descend(u32 index, struct context *c)
 		place->in_entry = true;
 		place->entry = identify(peek(dentry, step->dentry, d_inode));
 		place->is_entry = index == m->depth - 1;
-		place->settings_entry = folded_marks(m, c->rules, step) & MARK_SETTINGS;
+		place->settings_entry = find_folded(m, c->rules->folded_lengths, step) && m->found.marks & MARK_SETTINGS;
 	}
 	if (m->place.node.shortest_prefix)
 		bpf_loop(m->place.node.longest_prefix - m->place.node.shortest_prefix + 1, match_prefix, &(struct prefix_search){m, step}, 0);

@@ -56,10 +56,16 @@ int d_instantiate(u64 *arguments)
 {
 	struct dentry *dentry = argument(0, dentry);
 	struct inode *inode = argument(1, inode);
-	struct member *m = current_member(bpf_get_current_task_btf());
 	bool terminal = inode->i_sb->s_magic == DEVPTS_MAGIC;
+
 	// Only a name that was already known to be absent is being made.
-	bool making = m && m->making == (u64)dentry && dentry->d_hash.pprev;
+	if (!terminal && !dentry->d_hash.pprev)
+		return 0;
+	struct task_struct *task = bpf_get_current_task_btf();
+	if (!terminal && task->nameidata) // by an open, which file_open sees
+		return 0;
+	struct member *m = current_member(task);
+	bool making = m && !terminal && m->making == (u64)dentry;
 	struct rules *rules = m && (making || terminal) ? bpf_map_lookup_elem(&runs, &m->run) : 0;
 
 	if (rules && making)

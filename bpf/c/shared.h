@@ -112,7 +112,7 @@ struct rules {
 	u64 workspace;
 	u64 only_load; // for the canary: during an upgrade, the programs being replaced must not answer for the new ones
 	u64 hidden_names, protected_names, reserved_names, git_names;
-	u64 name_lengths, folded_lengths; // a bit for each length in the list, modulo 64
+	u64 name_lengths, folded_lengths, login_lengths; // a bit for each length of such a name, modulo 64
 	struct node root;
 	bool full_access;
 	bool brokered_changes; // the command itself may change nothing

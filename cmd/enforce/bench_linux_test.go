@@ -13,8 +13,8 @@ import (
 	"enforce/internal/lab"
 )
 
-// BenchmarkBesideBubblewrap times the built binary, the bare command and bubblewrap
-// in turns. Only ratios within one round mean much on a shared machine.
+// BenchmarkBesideBubblewrap times the built binary, the bare command and bubblewrap in turns, and
+// as root also the binary with a service. Only ratios within one round mean much on a shared machine.
 func BenchmarkBesideBubblewrap(b *testing.B) {
 	lab.NeedTools(b, "bwrap", "go", "tar")
 	l := lab.New(b)
@@ -30,6 +30,15 @@ func BenchmarkBesideBubblewrap(b *testing.B) {
 		},
 		{binary, "run", "--"},
 	}
+	names, sockets := []string{"bare", "bwrap", "enforce"}, []string{l.Socket, l.Socket, l.Socket}
+	if os.Geteuid() == 0 {
+		c := lab.ServiceConfig(l.Home+"/..", "")
+		c.Socket = l.Socket + ".served"
+		service, err := lab.StartService(exec.Command(binary, "service", "run", "--socket", c.Socket, "--audit", c.Audit, "--state", c.State), c.Socket)
+		l.Must(err)
+		defer service.Stop(syscall.SIGTERM)
+		wrappers, names, sockets = append(wrappers, wrappers[2]), append(names, "served"), append(sockets, c.Socket)
+	}
 	for _, work := range []struct {
 		name    string
 		rounds  int
@@ -41,26 +50,28 @@ func BenchmarkBesideBubblewrap(b *testing.B) {
 		{"unpack", 7, []string{"tar", "xf", l.Home + "/source.tar", "-C", "out"}},
 	} {
 		b.Run(work.name, func(b *testing.B) {
-			var times [3][]float64
-			var ratios []float64
+			times, ratios := make([][]float64, len(wrappers)), make([][]float64, len(wrappers))
 			for round := range work.rounds {
 				for turn := range wrappers {
 					which := (round + turn) % len(wrappers)
 					l.Must(os.RemoveAll(l.Workspace + "/out"))
 					l.Must(os.Mkdir(l.Workspace+"/out", 0o755))
 					command := l.Command(slices.Concat(wrappers[which], work.command)...)
-					command.Env = l.Env("LANG=C.UTF-8")
+					command.Env = l.Env("LANG=C.UTF-8", "ENFORCE_SOCKET="+sockets[which])
 					began := time.Now()
 					_, err := command.Output()
 					times[which] = append(times[which], time.Since(began).Seconds()*1000)
 					l.Must(err)
 				}
-				ratios = append(ratios, times[2][round]/times[1][round])
+				for which := range wrappers {
+					ratios[which] = append(ratios[which], times[which][round]/times[1][round])
+				}
 			}
-			for which, name := range []string{"bare-ms", "bwrap-ms", "enforce-ms"} {
-				b.ReportMetric(median(times[which]), name)
+			for which, name := range names {
+				if b.ReportMetric(median(times[which]), name+"-ms"); which >= 2 {
+					b.ReportMetric(median(ratios[which]), name+"/bwrap")
+				}
 			}
-			b.ReportMetric(median(ratios), "x-bwrap")
 			b.ReportMetric(0, "ns/op")
 		})
 	}

@@ -20,7 +20,8 @@ const (
 	firstMarked = MarksEnd - markedCount
 )
 
-func marked(argument int) condition { return masked(argument, ^uint32(markedCount-1), firstMarked) }
+// marked holds for a call whose first argument is such a descriptor.
+var marked = masked(0, ^uint32(markedCount-1), firstMarked)
 
 func (t *table) leaveTreeReads() {
 	// AT_FDCWD is negative. A symlink could lead out of the grant, and Landlock cannot let a folder be listed without those beneath it.
@@ -28,10 +29,10 @@ func (t *table) leaveTreeReads() {
 	for number := range openFlagsArguments {
 		t[number].cases = nil // O_PATH too opens a folder
 	}
-	t[unix.SYS_OPENAT].cases = []filterCase{when(notify, marked(0)), when(allow, masked(0, 1<<31, 0), masked(2, decisive, unix.O_NOFOLLOW))}
-	t[unix.SYS_DUP] = brokered(func(c *call) error { return c.duplicate(0, 0) }, when(notify, marked(0)), when(allow))
+	t[unix.SYS_OPENAT].cases = []filterCase{when(notify, marked), when(allow, masked(0, 1<<31, 0), masked(2, decisive, unix.O_NOFOLLOW))}
+	t[unix.SYS_DUP] = brokered(func(c *call) error { return c.duplicate(0, 0) }, when(notify, marked), when(allow))
 	t[unix.SYS_FCNTL].cases = append([]filterCase{
-		when(notify, marked(0), equals(1, unix.F_DUPFD)), when(notify, marked(0), equals(1, unix.F_DUPFD_CLOEXEC)),
+		when(notify, marked, equals(1, unix.F_DUPFD)), when(notify, marked, equals(1, unix.F_DUPFD_CLOEXEC)),
 	}, t[unix.SYS_FCNTL].cases...)
 }
 
