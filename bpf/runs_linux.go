@@ -2,11 +2,11 @@ package bpf
 
 import (
 	"bytes"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/cilium/ebpf"
@@ -44,12 +44,8 @@ const (
 // ErrNoRoom says that a run needs more map entries than it may take.
 var ErrNoRoom = errors.New("too many rules")
 
-// NewTicket returns a ticket that nobody can guess.
-func NewTicket() Ticket {
-	var random [8]byte
-	_, _ = rand.Read(random[:]) // it never fails
-	return Ticket(binary.NativeEndian.Uint64(random[:]) | 1)
-}
+// NewTicket returns a ticket that nobody can guess. Go's generator is ChaCha8, seeded by the kernel.
+func NewTicket() Ticket { return Ticket(rand.Uint64() | 1) }
 
 // Add makes room for a run, with a keepsake that outlasts this process without ever being in a file.
 func (k *Kernel) Add(ticket Ticket, keepsake []byte) error {
