@@ -167,7 +167,7 @@ struct control_search {
 
 static long judge_control(u32 turn, struct control_search *s)
 {
-	struct { u64 length; int level, type; u32 data[5]; } message = {};
+	struct { u64 length; int level, type; } message = {};
 
 	if (s->at + 16 > s->end) {
 		s->cause = CAUSE_NONE;
