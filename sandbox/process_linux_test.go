@@ -57,6 +57,9 @@ func TestOutsideProcessesAreOutOfReach(t *testing.T) {
 				b := newBench(t)
 				other := b.Command("sleep", "600")
 				other.Env, other.SysProcAttr = b.Env("TOKEN="+lab.Secret), &syscall.SysProcAttr{Setpgid: true}
+				if uid, err := strconv.Atoi(b.base.User); err == nil { // so that only the guard can be what refuses
+					other.SysProcAttr.Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(uid)}
+				}
 				b.Must(other.Start())
 				t.Cleanup(func() { _ = other.Wait() }) // the test's context kills it
 				command := test.command(strconv.Itoa(other.Process.Pid))
@@ -65,7 +68,9 @@ func TestOutsideProcessesAreOutOfReach(t *testing.T) {
 				if b.Must(unix.Waitid(unix.P_PID, other.Process.Pid, &ended, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)); ended.Signo != 0 {
 					t.Fatal("the outside process was killed")
 				}
-				b.Must(b.Command(command...).Run())
+				unguarded := b.Command(command...)
+				unguarded.SysProcAttr = &syscall.SysProcAttr{Credential: other.SysProcAttr.Credential}
+				b.Must(unguarded.Run())
 			})
 		}
 	})
@@ -77,6 +82,9 @@ var traceParent = action("trace parent", func(string) error { return unix.Ptrace
 func TestTheWardenIsOutOfReach(t *testing.T) {
 	inEverySetting(t, func(t *testing.T, newBench func(*testing.T) *bench) {
 		b := newBench(t)
+		if entry.Decides() && b.base.User != "" {
+			t.Skip("the warden is then root's, and plain permissions refuse before a hook is asked")
+		}
 		b.refusedOnly(shell("kill -CONT $PPID"), defaults, policy.Signal)
 		b.refusedOnly(traceParent(""), defaults, policy.Syscall)
 		b.refusedOnly(shell(": <> /proc/$PPID/mem"), defaults, policy.Write)
