@@ -82,7 +82,7 @@ func runsCgroups() cgroup.Parents {
 }
 
 func (s *Service) say(message string) {
-	_, _ = fmt.Fprintln(s.messages, "enforce:", text.Visible(strings.ReplaceAll(message, "\n", "; "))) // there is nowhere else to say it
+	_, _ = fmt.Fprintln(s.messages, "enforce:", text.OneLine(message)) // there is nowhere else to say it
 }
 
 // Offer says in one line what runs get from the service.

@@ -145,7 +145,7 @@ func (r *run) register(g *guard, command warden.Command, own *cgroup.Group) (*cg
 	if r.service.registered, r.service.refused = err == nil, err != nil; err != nil {
 		return nil, err
 	}
-	if r.kernelReports = g.kernel != nil; r.kernelReports {
+	if g.kernel != nil {
 		r.journal.drain = r.service.Drain
 	}
 	if r.result.Guard == BPF {

@@ -37,7 +37,6 @@ type run struct {
 	warnings string
 
 	service       *tie // nil without one
-	kernelReports bool // refusals also come by way of the service
 	borrowsCgroup bool
 	survivors     bool // some of its processes may be left
 

@@ -83,7 +83,7 @@ func (r *run) describe() control.Begin {
 
 // catchUp returns once the journal has every refusal that the kernel has made, or notes that it may not.
 func (r *run) catchUp() {
-	if s := r.service; s == nil || !s.registered || !r.kernelReports {
+	if s := r.service; s == nil || !s.registered || r.journal.drain == nil {
 		return
 	}
 	if err := r.service.Drain(); err != nil {

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
 	"text/tabwriter"
 
 	"github.com/urfave/cli/v2"
@@ -60,7 +59,7 @@ func printReport(out io.Writer, report doctor.Report) error {
 		} else if check.Optional {
 			holds = "no"
 		}
-		if fix := text.Visible(strings.ReplaceAll(check.Fix, "\n", "; ")); fix != "" {
+		if fix := text.OneLine(check.Fix); fix != "" {
 			if !slices.Contains(fixes, fix) {
 				fixes = append(fixes, fix)
 			}

@@ -57,7 +57,7 @@ func complain(err error) {
 		problems = joined.Unwrap()
 	}
 	for _, problem := range problems {
-		fmt.Fprintln(os.Stderr, "enforce:", text.Visible(strings.ReplaceAll(problem.Error(), "\n", "; ")))
+		fmt.Fprintln(os.Stderr, "enforce:", text.OneLine(problem.Error()))
 	}
 }
 

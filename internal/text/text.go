@@ -14,6 +14,11 @@ func Visible(s string) string {
 	return escape(s, strconv.IsGraphic)
 }
 
+// OneLine is Visible for a message whose lines, such as joined errors, belong together.
+func OneLine(s string) string {
+	return Visible(strings.ReplaceAll(s, "\n", "; "))
+}
+
 // Valid spells out invalid bytes only, which JSON would otherwise drop.
 func Valid(s string) string {
 	if utf8.ValidString(s) {
