@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"enforce/bpf"
@@ -56,12 +55,17 @@ func (c *Collector) imposedOn(uid int) (files policy.Files, err error) {
 	if err != nil || len(system.Deny)+len(system.Protect) == 0 {
 		return files, err
 	}
-	home := sync.OnceValue(func() string { return homeOf(uid) })
+	var home string
+	if slices.ContainsFunc(slices.Concat(system.Deny, system.Protect), func(p policy.Pattern) bool { return strings.HasPrefix(string(p), "~") }) {
+		if home, err = homeOf(uid); err != nil {
+			return files, err
+		}
+	}
 	expand := func(patterns []policy.Pattern) []policy.Pattern {
 		expanded := slices.Clone(patterns)
 		for _, pattern := range patterns {
-			if rest, ok := strings.CutPrefix(string(pattern), "~"); ok && strings.HasPrefix(home(), "/") {
-				expanded = append(expanded, policy.Literal(home())+policy.Pattern(rest))
+			if rest, ok := strings.CutPrefix(string(pattern), "~"); ok && strings.HasPrefix(home, "/") {
+				expanded = append(expanded, policy.Literal(home)+policy.Pattern(rest))
 			}
 		}
 		return expanded
@@ -89,15 +93,25 @@ func (c *Collector) Reload() (kept []string, err error) {
 }
 
 // homeOf also asks the machine's name services, which this program cannot call by itself.
-func homeOf(uid int) string {
+// It returns "" for a user without an account, who has only $HOME.
+func homeOf(uid int) (string, error) {
 	if home := host.LookupAccount(strconv.Itoa(uid)).Home; home != "" {
-		return home
+		return home, nil
 	}
+	const noSuchAccount = 2 // getent's exit status
 	ctx, giveUp := context.WithTimeout(context.Background(), 5*time.Second)
 	defer giveUp()
-	entry, _ := exec.CommandContext(ctx, "getent", "passwd", strconv.Itoa(uid)).Output() // without an account, there is only $HOME
-	if fields := strings.Split(string(entry), ":"); len(fields) == 7 {
-		return fields[5]
+	getent := exec.CommandContext(ctx, "getent", "passwd", strconv.Itoa(uid))
+	entry, err := getent.Output()
+	if errors.Is(err, exec.ErrNotFound) || getent.ProcessState.ExitCode() == noSuchAccount {
+		return "", nil
 	}
-	return ""
+	fields := strings.Split(string(entry), ":")
+	if err == nil && len(fields) != 7 {
+		err = errors.New("its answer is no account")
+	}
+	if err != nil {
+		return "", fmt.Errorf("the machine's rules on ~ need the home of user %d; see that `getent passwd %[1]d` works: %w", uid, err)
+	}
+	return fields[5], nil
 }
